@@ -1,0 +1,1 @@
+"""The models, in torch. ONNX graphs are exported from these."""

@@ -1,0 +1,3 @@
+from fwfm.cli import main
+
+main()

@@ -1,0 +1,44 @@
+"""The `fwfm` command. Its modules import their work lazily, so that `--help` is quick."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+
+from fwfm.errors import FwfmError
+
+TRAIN_EXTRA = {"jinja2", "onnx", "polars", "torch", "yaml"}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fwfm", description="Train click models and serve their predictions.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in ("serve", "train", "importing", "score", "report", "folder"):
+        if find_spec(f"fwfm.cli.{name}"):
+            import_module(f"fwfm.cli.{name}").register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = build_parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    for package in ("fwfm", "fwfm_export"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough; Python's own last flush must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (FwfmError, OSError) as error:
+        sys.exit(f"fwfm: {error}")
+    except ModuleNotFoundError as error:
+        if error.name not in TRAIN_EXTRA:
+            raise
+        sys.exit(f'fwfm: this command needs {error.name}; install the train extra: pip install ".[train]"')
+    except KeyboardInterrupt:
+        sys.exit(130)

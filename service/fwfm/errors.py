@@ -1,0 +1,30 @@
+"""Errors that a user can cause. Each message names the cause and, where there is one, the cure."""
+
+Location = tuple[str | int, ...]
+
+
+class FwfmError(Exception):
+    """A user's mistake: shown as a message, never as a traceback."""
+
+
+class BundleError(FwfmError):
+    """A bundle is absent, damaged or mismatched."""
+
+
+class InputError(FwfmError, ValueError):
+    """Candidates that cannot be scored. `location` is the path to the fault within them."""
+
+    def __init__(self, location: Location, reason: str, kind: str = "value_error") -> None:
+        super().__init__(f"{'.'.join(map(str, location))}: {reason}" if location else reason)
+        self.location = location
+        self.reason = reason
+        self.kind = kind
+
+
+class BadValue(InputError):
+    """One value of one field is refused. `row` is None for a value of the context."""
+
+    def __init__(self, field: str, row: int | None, reason: str, kind: str = "value_error") -> None:
+        super().__init__(("context", field) if row is None else ("instances", row, field), reason, kind)
+        self.field = field
+        self.row = row
