@@ -1,0 +1,6 @@
+"""Users' files as one table, read in batches whose rows know their file and line."""
+
+from fwfm_export.data.batch import Batch
+from fwfm_export.data.table import Paths, Table, open_table
+
+__all__ = ["Batch", "Paths", "Table", "open_table"]

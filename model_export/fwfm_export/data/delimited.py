@@ -1,0 +1,156 @@
+"""CSV, TSV and their kin.
+
+Polars is quick, but pads short rows in silence and is undefined outside RFC 4180. So it gets the
+blocks that are shown to be regular; the csv module gets the others, and names the line at fault.
+"""
+
+import csv
+import logging
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fwfm.errors import FwfmError
+from fwfm_export.data import files
+from fwfm_export.data.batch import Batch
+from fwfm_export.data.files import File, Text
+from fwfm_export.data.layout import find_layout
+from fwfm_export.data.source import Source, Wanted
+
+log = logging.getLogger(__name__)
+
+QUOTE, FEED, RETURN, SPACE = b'"\n\r '
+
+
+class Parsed(NamedTuple):
+    frame: pl.DataFrame
+    lines: NDArray[np.int64]
+    empty: list[int]  # rows that hold nothing but separators
+
+
+class Delimited(Source):
+    def __init__(self, file: File, head: str) -> None:
+        self.file = file
+        self.layout = find_layout(file.name, head)
+        self.columns = [name for name in self.layout.names if name]
+        self.numeric = self.layout.numeric
+        self._told_of_empty_rows = False
+        if self.layout.header_line > 1:
+            log.info("%s: the column names are on line %d", file.name, self.layout.header_line)
+
+    def read(self, wanted: Wanted) -> Iterator[Batch]:
+        cells = {name: self.layout.names.index(name) for name in wanted.columns}
+        empty_rows, first_empty = 0, 0
+        with self.file.text() as text:
+            for _ in range(1, self.layout.data_line):
+                text.read()
+            for line, block in text.blocks(files.BLOCK):
+                parsed = self._parse_regular(block, line, cells) or self._parse_any(block, line, cells, text)
+                frame, lines, empty = parsed
+                if empty:
+                    empty_rows, first_empty = empty_rows + len(empty), first_empty or lines[empty[0]]
+                if empty and not wanted.keep_empty:
+                    rows = np.delete(np.arange(len(lines)), empty)
+                    frame, lines = frame[rows], lines[rows]
+                batch = Batch(frame, self.file.name, lines)
+                self._refuse_second_header(batch)
+                yield batch
+        if empty_rows and not self._told_of_empty_rows:
+            self._told_of_empty_rows = True
+            fate = "read with every field missing" if wanted.keep_empty else "skipped"
+            log.warning("%s: %d empty row(s) %s, from line %d", self.file.name, empty_rows, fate, first_empty)
+
+    def _parse_regular(self, block: bytes, line: int, cells: dict[str, int]) -> Parsed | None:
+        separator, width = self.layout.separator, len(self.layout.names)
+        block = block if block.endswith(b"\n") else block + b"\n"
+        records = _regular_records(block, ord(separator), width)
+        if records is None:
+            return None
+        starts, ends, lines = records
+        # A header of our own: Polars would take a block's first bytes for a mark of compression or encoding.
+        header = separator.join(map(str, range(width))).encode() + b"\n"
+        frame = pl.read_csv(
+            header + block, separator=separator, columns=sorted(cells.values()), infer_schema=False
+        ).select(pl.col(str(cell)).alias(name) for name, cell in cells.items())
+        if self.layout.padded:
+            frame = frame.select(pl.all().str.strip_chars_start(" "))
+        filler = separator.encode() + b'" \r\n'
+        data = np.frombuffer(block, np.uint8)
+        suspects = np.flatnonzero(np.isin(data[starts], list(filler)) & (ends - starts <= 4 * width))
+        empty = [row for row in suspects.tolist() if not block[starts[row] : ends[row]].strip(filler)]
+        return Parsed(frame, line + lines, empty)
+
+    def _parse_any(self, block: bytes, line: int, cells: dict[str, int], text: Text) -> Parsed:
+        own = block.splitlines(keepends=True)
+        # A quoted value may run on past the block's end.
+        source = map(bytes.decode, chain(own, iter(text.read, b"")))
+        layout, width = self.layout, len(self.layout.names)
+        reader = csv.reader(source, delimiter=layout.separator, skipinitialspace=layout.padded, strict=True)
+        rows: list[list[str]] = []
+        lines, empty = [], []
+        while reader.line_num < len(own):
+            start = line + reader.line_num
+            try:
+                row = next(reader)
+            except csv.Error as error:
+                raise FwfmError(
+                    f"{self.file.name}, line {start}: a value's quotes do not pair up ({error}); "
+                    'put the whole value in quotes and write each quote within it as ""'
+                ) from None
+            if not any(map(str.strip, row)):
+                if len(row) <= 1 < width:
+                    continue
+                empty.append(len(rows))
+                row = [""] * width
+            if len(row) != width:
+                cure = (
+                    f"quote values that hold {layout.separator!r}" if len(row) > width else "is it cut short?"
+                )
+                raise FwfmError(f"{self.file.name}, line {start}: {len(row)} cell(s), not {width}; {cure}")
+            rows.append(row)
+            lines.append(start)
+        columns = {name: [row[cell] or None for row in rows] for name, cell in cells.items()}
+        return Parsed(
+            pl.DataFrame(columns, dict.fromkeys(cells, pl.String)), np.array(lines, np.int64), empty
+        )
+
+    def _refuse_second_header(self, batch: Batch) -> None:
+        first, *others = batch.frame.get_columns()
+        if not others:
+            return  # one value may well equal its column's name
+        for row in first.str.contains(first.name, literal=True).arg_true():
+            if all((column[row] or "").strip("\ufeff ") == column.name for column in (*others, first)):
+                raise FwfmError(
+                    f"{batch.where(row)}: the header again; remove it, or name the joined files apart"
+                )
+
+
+def _regular_records(
+    block: bytes, separator: int, width: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]] | None:
+    """Each record's start, end and line within the block; None unless all are RFC 4180 with `width` cells."""
+    data = np.frombuffer(block, np.uint8)
+    if b"\r" in block and (data[np.flatnonzero(data == RETURN) + 1] != FEED).any():
+        return None
+    feeds = ends = np.flatnonzero(data == FEED)
+    cuts = data == separator
+    if b'"' in block:
+        is_quote = data == QUOTE
+        quotes = np.flatnonzero(is_quote)
+        if (
+            len(quotes) % 2
+            or not np.isin(data[quotes[::2] - 1], (separator, FEED, QUOTE)).all()
+            or not np.isin(data[quotes[1::2] + 1], (separator, FEED, RETURN, QUOTE)).all()
+        ):
+            return None
+        unquoted = ~np.logical_xor.accumulate(is_quote)
+        cuts &= unquoted
+        ends = feeds[unquoted[feeds]]
+    starts = np.concatenate(([0], ends[:-1] + 1))
+    if (np.add.reduceat(cuts, starts, dtype=np.int32) != width - 1).any():
+        return None
+    return starts, ends, np.searchsorted(feeds, starts)

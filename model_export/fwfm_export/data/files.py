@@ -1,0 +1,144 @@
+"""Finds the files that paths stand for, and reads them, compressed or not."""
+
+import bz2
+import glob
+import gzip
+import io
+import logging
+import lzma
+import shutil
+import sys
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import unquote
+
+from fwfm.errors import FwfmError
+
+log = logging.getLogger(__name__)
+
+BLOCK = 4 << 20  # characters read at a time
+LONGEST_LINE = 16 << 20
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+DATA_SUFFIXES = {".csv", ".tsv", ".txt", ".parquet", ".parq", ".pq", ".jsonl", ".ndjson", ".json", ".ffm"}
+DATA_SUFFIXES |= {".libffm", ".gz", ".bz2", ".xz", ""}
+DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh9": bz2, b"\xfd7zXZ": lzma}
+
+
+@dataclass
+class File:
+    name: str  # as the user knows it
+    path: Path
+    partition: dict[str, str | None] = field(default_factory=dict)  # from folders named key=value
+
+    def spool(self, source: IO[bytes]) -> None:
+        """Reads from a private copy of `source` from now on."""
+        with tempfile.NamedTemporaryFile(prefix="fwfm-", delete=False) as copy:
+            weakref.finalize(self, Path(copy.name).unlink, missing_ok=True)
+            shutil.copyfileobj(source, copy)
+        self.path = Path(copy.name)
+
+    @contextmanager
+    def binary(self) -> Iterator[IO[bytes]]:
+        with self.path.open("rb") as stored:
+            start = stored.peek()
+            codec = next((codec for magic, codec in DECOMPRESSORS.items() if start.startswith(magic)), None)
+            try:
+                yield codec.open(stored) if codec else stored
+            except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+                raise FwfmError(f"{self.name} cannot be read; is it damaged or cut short? {error}") from None
+
+    @contextmanager
+    def text(self) -> Iterator["Text"]:
+        # Bad bytes are carried as far as `Text`, which knows their line.
+        with self.binary() as data, io.TextIOWrapper(data, "utf-8-sig", "surrogateescape", "") as stream:
+            yield Text(self.name, stream)
+
+
+class Text:
+    """Hands out a text file in whole lines, and counts them."""
+
+    def __init__(self, name: str, stream: IO[str]) -> None:
+        self.name = name
+        self.stream = stream
+        self.line = 1  # the next to be read
+
+    def read(self, size: int = 0) -> bytes:
+        """`size` characters and the rest of their last line, in UTF-8. Empty at the end of the file."""
+        text, rest = self.stream.read(size), self.stream.readline(LONGEST_LINE)
+        try:
+            block = (text + rest).encode()
+        except UnicodeEncodeError as error:
+            line = self.line + count_line_ends(error.object[: error.start].encode())
+            raise FwfmError(
+                f"{self.name}, line {line}: not UTF-8 text; save the file as CSV in UTF-8, or as Parquet"
+            ) from None
+        if len(rest) == LONGEST_LINE:
+            line = self.line + count_line_ends(text.encode())
+            raise FwfmError(
+                f"{self.name}, line {line}: longer than {LONGEST_LINE >> 20} MiB; is this a table?"
+            )
+        self.line += count_line_ends(block)
+        return block
+
+    def blocks(self, size: int) -> Iterator[tuple[int, bytes]]:
+        """The rest of the file, each block with the number of its first line."""
+        while True:
+            line, block = self.line, self.read(size)
+            if not block:
+                return
+            yield line, block
+
+
+def count_line_ends(block: bytes) -> int:
+    feeds = block.count(b"\n")
+    return feeds + block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else feeds
+
+
+def find_files(name: str) -> list[File]:
+    """The files behind a file's or folder's name, a pattern, or "-" for standard input."""
+    path = Path(name)
+    if name == "-":
+        return [_piped("standard input", sys.stdin.buffer)]
+    if path.is_file():
+        return [File(name, path)]
+    if path.is_dir():
+        return _in_folder(path)
+    if path.exists():
+        with path.open("rb") as pipe:
+            return [_piped(name, pipe)]
+    matches = sorted(glob.glob(name, recursive=True))  # noqa: PTH207 - Path.glob takes no absolute pattern
+    files = [File(match, Path(match)) for match in matches if Path(match).is_file()]
+    if not files:
+        raise FwfmError(f"{name}: no such file or folder")
+    return files
+
+
+def _piped(name: str, pipe: IO[bytes]) -> File:
+    # A pipe can be read only once, and every file is read at least twice.
+    file = File(name, Path(name))
+    file.spool(pipe)
+    return file
+
+
+def _in_folder(folder: Path, partition: dict[str, str | None] | None = None) -> list[File]:
+    files = []
+    for path in sorted(folder.iterdir()):
+        key, equals, value = path.name.partition("=")
+        if path.name.startswith(".") or (path.name.startswith("_") and not equals):
+            continue  # _SUCCESS, checksums and unfinished parts
+        if path.is_dir():
+            inner = {unquote(key): None if value == HIVE_NULL else unquote(value)} if equals else {}
+            files += _in_folder(path, (partition or {}) | inner)
+        elif path.suffix.lower() in DATA_SUFFIXES:
+            files.append(File(str(path), path, partition or {}))
+        else:
+            log.info("%s is left out: its name is not that of a data file", path)
+    if not files and partition is None:
+        raise FwfmError(f"{folder} holds no data files")
+    return files

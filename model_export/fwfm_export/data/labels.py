@@ -1,0 +1,85 @@
+"""Finds and reads the column that says whether an ad was clicked."""
+
+from collections.abc import Collection
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fwfm.errors import FwfmError
+from fwfm_export.data.batch import Batch
+from fwfm_export.data.table import Table, fold
+
+NAMES = {"label", "labels", "click", "clicks", "clicked", "isclick", "isclicked", "clk", "target", "y"}
+SPELLINGS = "0/1, -1/1 or true/false"
+CODES = {"0": 0, "1": 1, "-1": -1, "+1": 1, "false": 0, "true": 1}
+
+
+def usual_labels(table: Table, skip: Collection[str] = ()) -> list[str]:
+    """The columns with a name that labels usually have."""
+    return [column for column in _columns_but(table, skip) if fold(column) in NAMES]
+
+
+def find_label(table: Table, name: str | None = None, *, skip: Collection[str] = ()) -> str:
+    """The column called `name`; else the one with a usual name; else the only one that could be a label."""
+    if name is not None:
+        return table.resolve(name)
+    named, others = usual_labels(table, skip), _columns_but(table, skip)
+    # "target" and "y" may well be fields. A bad value under any other usual name is reported with its line.
+    if len(named) == 1 and fold(named[0]) not in ("target", "y"):
+        return named[0]
+    found = _binary(table, named, 1) or _binary(table, others, 2) or named
+    if not found:
+        raise FwfmError(
+            f"{table.name} has no label column holding {SPELLINGS}; add one, or name it with --label"
+        )
+    if len(found) > 1:
+        raise FwfmError(
+            f"{table.name}: the label could be {' or '.join(map(repr, found))}; name it with --label"
+        )
+    return found[0]
+
+
+def read_labels(batch: Batch, column: str) -> NDArray[np.uint8]:
+    """1 for each click and 0 for each other row."""
+    values = batch.frame.get_column(column)
+    codes = _codes(values)
+    if codes.has_nulls():
+        row = codes.is_null().arg_true()[0]
+        found = "empty" if values[row] in (None, "") else repr(str(values[row])[:40])
+        raise FwfmError(f"{batch.where(row)}: the label {column!r} is {found}; labels are {SPELLINGS}")
+    labels = codes.to_numpy()
+    if (labels == 0).any() and (labels == -1).any():  # -1 may mean "unknown" here
+        row = max(int(np.argmax(labels == 0)), int(np.argmax(labels == -1)))
+        raise FwfmError(
+            f"{batch.where(row)}: the label {column!r} holds both 0 and -1; labels are {SPELLINGS}"
+        )
+    return np.asarray(labels == 1, np.uint8)
+
+
+def _columns_but(table: Table, skip: Collection[str]) -> list[str]:
+    skipped = set(map(fold, skip))
+    return [column for column in table.columns if fold(column) not in skipped]
+
+
+def _codes(values: pl.Series) -> pl.Series:
+    """-1, 0 or 1, and null for anything that is no label."""
+    if not (values.dtype.is_numeric() or values.dtype in (pl.String, pl.Boolean, pl.Categorical, pl.Enum)):
+        return pl.repeat(None, len(values), dtype=pl.Int8, eager=True)
+    text = values.cast(pl.String)
+    spellings = text.drop_nulls().unique()
+    plain = spellings.str.strip_chars().str.to_lowercase().str.replace(r"[.,]0+$", "")
+    codes = plain.replace_strict(CODES, default=None, return_dtype=pl.Int8)
+    return text.replace_strict(spellings, codes, default=None, return_dtype=pl.Int8)
+
+
+def _binary(table: Table, columns: list[str], classes: int) -> list[str]:
+    """Those of `columns` that hold only labels, of at least so many classes."""
+    seen: dict[str, set[int | None]] = {column: set() for column in columns}
+    for batch in table.batches(columns) if columns else ():
+        seen = {column: codes | set(_codes(batch.frame[column]).unique()) for column, codes in seen.items()}
+        seen = {column: codes for column, codes in seen.items() if None not in codes and len(codes) <= 2}
+        # Clicks are rare or sorted last, so a column that is constant so far may yet be the label.
+        if all(len(codes) >= classes for codes in seen.values()):
+            break
+    return [column for column, codes in seen.items() if len(codes) >= classes]

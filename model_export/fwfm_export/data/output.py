@@ -1,0 +1,107 @@
+"""Writes a stream of frames as CSV or Parquet."""
+
+import gzip
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from fwfm.errors import FwfmError
+
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+ROW_GROUP = 1 << 17
+FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
+NEGATIVE_NUMBER = r"^-\d+(\.\d+)?([eE][-+]?\d+)?$"
+
+
+def write_frames(frames: Iterable[pl.DataFrame], out: str | os.PathLike[str]) -> None:
+    """Writes at least one frame in the format that `out` ends in; "-" is CSV on standard output."""
+    if os.fspath(out) == "-":
+        _write_csv(frames, sys.stdout.buffer, ",")
+        return
+    name = Path(out).name.lower()
+    plain = name.removesuffix(".gz")
+    if plain.endswith((".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".ffm", ".zip", ".bz2", ".xz", ".zst")):
+        raise FwfmError(f"cannot write {out}: end its name in .csv, .tsv, .csv.gz or .parquet")
+    with _whole_or_absent(Path(out)) as file, _compressing(file, plain != name) as sink:
+        if plain.endswith(PARQUET_SUFFIXES):
+            _write_parquet(iter(frames), sink)
+        else:
+            _write_csv(frames, sink, "\t" if plain.endswith(".tsv") else ",")
+
+
+@contextmanager
+def _whole_or_absent(out: Path) -> Iterator[IO[bytes]]:
+    if out.exists() and not out.is_file():  # a device or a pipe must not be replaced
+        with out.open("wb") as stream:
+            yield stream
+        return
+    out = out.resolve()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".fwfm-", dir=out.parent) as stage:
+        staged = Path(stage, out.name)
+        with staged.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if out.exists():
+            staged.chmod(out.stat().st_mode)
+        staged.replace(out)
+
+
+@contextmanager
+def _compressing(file: IO[bytes], wanted: bool) -> Iterator[Any]:
+    if wanted:
+        with gzip.GzipFile(fileobj=file, mode="wb", compresslevel=1, mtime=0) as compressed:
+            yield compressed
+    else:
+        yield file
+
+
+def _write_csv(frames: Iterable[pl.DataFrame], sink: IO[bytes], separator: str) -> None:
+    for number, frame in enumerate(frames):
+        if number == 0:
+            header = pl.DataFrame([[name] for name in frame.columns])
+            sink.write(_csv(header, separator))
+        sink.write(_csv(frame, separator))
+
+
+def _csv(frame: pl.DataFrame, separator: str) -> bytes:
+    inert = pl.DataFrame([_inert(column) for column in frame])
+    return inert.write_csv(include_header=False, separator=separator).encode()
+
+
+def _inert(column: pl.Series) -> pl.Series:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
+    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):
+        raise FwfmError(f"CSV cannot hold the column {column.name!r} ({column.dtype}); write a .parquet file")
+    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return column
+    text = column.cast(pl.String)
+    formula = text.str.contains(FORMULA)
+    if not formula.any():
+        return text
+    formula &= ~text.str.contains(NEGATIVE_NUMBER)
+    return pl.select(pl.when(formula).then("'" + text).otherwise(text).alias(column.name)).to_series()
+
+
+def _write_parquet(frames: Iterator[pl.DataFrame], sink: IO[bytes]) -> None:
+    first = next(frames)
+    failures: list[Exception] = []
+
+    def source(*_: object) -> Iterator[pl.DataFrame]:
+        try:
+            yield from chain([first], frames)
+        except Exception as error:  # Polars would wrap it in an error of its own
+            failures.append(error)
+
+    register_io_source(source, schema=first.schema).sink_parquet(sink, row_group_size=ROW_GROUP)
+    if failures:
+        raise failures[0]

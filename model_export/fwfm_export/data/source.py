@@ -1,0 +1,27 @@
+"""What every file format provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from fwfm_export.data.batch import Batch
+from fwfm_export.data.files import File
+
+
+@dataclass(frozen=True)
+class Wanted:
+    columns: Sequence[str]  # as the file spells them; never empty
+    numeric: Collection[str] = ()
+    keep_empty: bool = False  # whether a row of bare separators counts as a row
+
+
+class Source(ABC):
+    """One file. Text formats give every column as text, so that only the value rule interprets it."""
+
+    file: File
+    columns: list[str]
+    numeric: Sequence[str] = ()  # columns that the format itself declares to be numbers
+    sparse = False  # whether rows leave out the columns that they have no value for
+
+    @abstractmethod
+    def read(self, wanted: Wanted) -> Iterator[Batch]: ...

@@ -1,0 +1,144 @@
+"""Any number of files, in any mix of formats, as one table whose columns go by name."""
+
+import difflib
+import os
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from fwfm.errors import FwfmError
+from fwfm_export.data import parquet
+from fwfm_export.data.batch import Batch
+from fwfm_export.data.delimited import Delimited
+from fwfm_export.data.files import File, find_files
+from fwfm_export.data.numbers import NumberStyle
+from fwfm_export.data.source import Source, Wanted
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+HEAD = 1 << 16  # characters that decide a text file's format
+
+
+def open_table(paths: Paths, *, null_token: str | None = None) -> "Table":
+    """Opens files, folders or patterns. A cell that equals `null_token` is missing."""
+    names = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not names:
+        raise FwfmError("no data files were given")
+    files = [file for name in names for file in find_files(os.fspath(name))]
+    return Table([_open_source(file) for file in files], null_token)
+
+
+def _open_source(file: File) -> Source:
+    with file.binary() as data:
+        start = data.read(len(parquet.MAGIC))
+    if start == parquet.MAGIC:
+        return parquet.Parquet(file)
+    with file.text() as text:
+        head = text.read(HEAD).decode()
+    if not head.strip():
+        raise FwfmError(f"{file.name} is empty")
+    return Delimited(file, head)
+
+
+def fold(name: str) -> str:
+    """What is left of a column's name without letter case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _matches(name: str, columns: Sequence[str]) -> list[str]:
+    if name in columns:
+        return [name] * columns.count(name)
+    return [column for column in columns if fold(column) == fold(name)]
+
+
+def _columns(source: Source) -> list[str]:
+    return [*source.columns, *(key for key in source.file.partition if key not in source.columns)]
+
+
+class Table:
+    def __init__(self, sources: Sequence[Source], null_token: str | None = None) -> None:
+        self.sources = sources
+        self.null_token = null_token
+        self.name = sources[0].file.name + (f" and {len(sources) - 1} more" if sources[1:] else "")
+        self.columns: list[str] = []  # of all files, as the first to have each spells it
+        for source in sources:
+            self.columns += [name for name in dict.fromkeys(_columns(source)) if name not in self]
+        declared = {name for source in sources for name in source.numeric}
+        self.numeric = [name for name in self.columns if name in declared]
+
+    def __contains__(self, name: str) -> bool:
+        return bool(_matches(name, self.columns))
+
+    def resolve(self, name: str) -> str:
+        """The column that `name` means, whatever its letter case and spaces."""
+        return _resolve(name, self.columns, self.name)
+
+    def batches(
+        self, names: Sequence[str], *, numeric: Collection[str] = (), keep_empty: bool = False
+    ) -> Iterator[Batch]:
+        """All rows in order, under exactly these names. A file that lacks one is refused before any is read.
+
+        Columns in `numeric` get decimal points. A row of bare separators is skipped unless `keep_empty`.
+        """
+        plans = [(source, self._spellings(source, names)) for source in self.sources]
+        return (batch for plan in plans for batch in self._read(*plan, numeric, keep_empty))
+
+    def _spellings(self, source: Source, names: Sequence[str]) -> dict[str, str | None]:
+        """Each name as this file spells it, or None where a sparse file never gives it a value."""
+        columns = _columns(source)
+        spellings = {
+            name: None
+            if source.sparse and name in self and not _matches(name, columns)
+            else _resolve(name, columns, source.file.name)
+            for name in names
+        }
+        for name, column in spellings.items():
+            if column != name and column in spellings:  # "Site" must not stand in for "site" as well
+                raise FwfmError(f"{source.file.name} has no column {name!r}, only {column!r}")
+        return spellings
+
+    def _read(
+        self, source: Source, spellings: dict[str, str | None], numeric: Collection[str], keep_empty: bool
+    ) -> Iterator[Batch]:
+        stored = {name: column for name, column in spellings.items() if column and column in source.columns}
+        wanted = Wanted(
+            list(dict.fromkeys(stored.values())) or source.columns[:1],
+            {column for name, column in stored.items() if name in numeric},
+            keep_empty,
+        )
+        styles = {name: NumberStyle() for name in spellings if name in numeric}
+        for batch in source.read(wanted):
+            rows = len(batch.frame)
+            columns = []
+            for name, spelling in spellings.items():
+                if name in stored:
+                    column = batch.frame.get_column(stored[name])
+                else:
+                    value = source.file.partition.get(spelling or "")
+                    column = pl.repeat(value, rows, dtype=pl.String, eager=True)
+                column = self._blank_null_token(column.alias(name))
+                with batch.locating():
+                    columns.append(styles[name].mend(column) if name in styles else column)
+            if rows:
+                yield replace(batch, frame=pl.DataFrame(columns))
+
+    def _blank_null_token(self, column: pl.Series) -> pl.Series:
+        if self.null_token is None or column.dtype.is_nested() or column.dtype == pl.Binary:
+            return column
+        is_null = column.cast(pl.String).str.strip_chars() == self.null_token
+        return column.set(is_null.fill_null(False), None) if is_null.any() else column
+
+
+def _resolve(name: str, columns: Sequence[str], where: str) -> str:
+    matches = _matches(name, columns)
+    if len(matches) > 1:
+        raise FwfmError(f"{where} has {len(matches)} columns named {name!r}; rename all but one")
+    if not matches:
+        listed = ", ".join(repr(column[:40]) for column in columns[:12]) + (", ..." if columns[12:] else "")
+        near = difflib.get_close_matches(name, columns, n=1, cutoff=0.75)
+        hint = f"the nearest is {near[0]!r}" if near else f"its columns are {listed}"
+        raise FwfmError(f"{where} has no column {name!r}; {hint}")
+    return matches[0]
