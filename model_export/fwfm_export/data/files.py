@@ -18,6 +18,9 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fwfm.errors import FwfmError
 
 log = logging.getLogger(__name__)
@@ -58,6 +61,15 @@ class File:
         # Bad bytes are carried as far as `Text`, which knows their line.
         with self.binary() as data, io.TextIOWrapper(data, "utf-8-sig", "surrogateescape", "") as stream:
             yield Text(self.name, stream)
+
+    def lines(self) -> Iterator[tuple[NDArray[np.int64], list[bytes]]]:
+        """Blocks of the lines that are not blank, with their numbers."""
+        with self.text() as text:
+            for first, block in text.blocks(BLOCK):
+                lines = block.splitlines()
+                kept = [index for index, line in enumerate(lines) if line and not line.isspace()]
+                if kept:
+                    yield first + np.array(kept), [lines[index] for index in kept]
 
 
 class Text:

@@ -27,7 +27,7 @@ class Parquet(Source):
             self.columns = self._scan().collect_schema().names()
 
     def read(self, wanted: Wanted) -> Iterator[Batch]:
-        scan = self._scan().select(pl.nth(self.columns.index(name) for name in wanted.columns))
+        scan = self._scan().select(pl.nth([self.columns.index(name) for name in wanted.columns]))
         row = 1
         with self._explaining():
             for frame in scan.collect_batches(chunk_size=BATCH_CELLS // len(wanted.columns)):

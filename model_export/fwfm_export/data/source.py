@@ -23,5 +23,9 @@ class Source(ABC):
     numeric: Sequence[str] = ()  # columns that the format itself declares to be numbers
     sparse = False  # whether rows leave out the columns that they have no value for
 
+    def implies(self, name: str) -> bool:
+        """Whether the format has this column even if no file gives it a value."""
+        return False
+
     @abstractmethod
     def read(self, wanted: Wanted) -> Iterator[Batch]: ...

@@ -10,7 +10,7 @@ from dataclasses import replace
 import polars as pl
 
 from fwfm.errors import FwfmError
-from fwfm_export.data import parquet
+from fwfm_export.data import jsonl, libffm, parquet
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.delimited import Delimited
 from fwfm_export.data.files import File, find_files
@@ -40,7 +40,9 @@ def _open_source(file: File) -> Source:
         head = text.read(HEAD).decode()
     if not head.strip():
         raise FwfmError(f"{file.name} is empty")
-    return Delimited(file, head)
+    if jsonl.recognises(head):
+        return jsonl.JsonLines(file)
+    return libffm.Libffm(file) if libffm.recognises(head) else Delimited(file, head)
 
 
 def fold(name: str) -> str:
@@ -91,7 +93,7 @@ class Table:
         columns = _columns(source)
         spellings = {
             name: None
-            if source.sparse and name in self and not _matches(name, columns)
+            if source.sparse and not _matches(name, columns) and (name in self or source.implies(name))
             else _resolve(name, columns, source.file.name)
             for name in names
         }
