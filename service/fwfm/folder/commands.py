@@ -1,0 +1,212 @@
+"""Publish, promote and roll back. Each checks first, then takes effect by one rename of the state."""
+
+import logging
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from fwfm.errors import BundleError, FwfmError
+from fwfm.folder import store
+from fwfm.folder.state import (
+    State,
+    column_names,
+    is_version_name,
+    list_versions,
+    names_in_manifests,
+    read_state,
+)
+from fwfm.model.bundle import read_manifest, verify
+from fwfm.model.manifest import Manifest
+
+log = logging.getLogger(__name__)
+
+Check = Callable[[Path, Path | None], None]  # given the new bundle and the live one, raises to refuse
+
+
+def publish(
+    bundle: Path,
+    folder: Path,
+    *,
+    canary: float | None = None,
+    check: Check | None = None,
+    keep: int | None = None,
+    force: bool = False,
+) -> State:
+    """Make `bundle` live, or the canary for `canary` percent of requests."""
+    if canary is not None and not 0 <= canary <= 100:
+        raise FwfmError(f"--canary is a percentage from 0 to 100, not {canary:g}")
+    if keep is not None and keep < 1:
+        raise FwfmError(f"--keep must be at least 1, not {keep}")
+    manifest = verify(bundle)
+    inside = bundle.absolute().parent.resolve() == folder.resolve() and is_version_name(bundle.name)
+    name = bundle.name if inside else manifest.version
+    if not is_version_name(name):
+        raise FwfmError(f"the version {name!r} in {bundle}'s manifest cannot name a directory")
+
+    def admit(checked: State | None) -> State:
+        state = current_state(folder, without=name) if folder.exists() else State(history=[])
+        if state.held and not force:
+            raise FwfmError(f"a rollback holds {folder} at {state.live}; publish with --force to release it")
+        if canary is not None and state.live in (None, name):
+            raise FwfmError(f"a canary needs another version to be live in {folder}; leave out --canary")
+        if not force:
+            _refuse_new_fields(state, name, manifest)
+        if check and (checked is None or checked.live != state.live):
+            check(bundle, folder / state.live if state.live else None)
+        return state
+
+    # Once outside the lock, so that an urgent rollback does not wait for a long check.
+    state = admit(None)
+    folder.mkdir(parents=True, exist_ok=True)
+    with store.locked(folder):
+        state = admit(state)
+        _record(state, name, manifest)
+        _add_files(bundle, manifest, folder, name, state)
+        if state.canary not in (None, name):
+            log.info("the canary %s ends", state.canary)
+        if canary is None:
+            _make_live(state, name, manifest)
+        else:
+            state.canary, state.canary_percent = name, canary
+        state.held = False
+        store.write_state(folder, state)
+        if keep is not None:
+            _prune(folder, state, keep)
+    return state
+
+
+def promote(folder: Path) -> State:
+    """Make the canary live."""
+    _require_folder(folder)
+    with store.locked(folder):
+        state = current_state(folder)
+        if state.canary is None:
+            raise FwfmError(f"{folder} has no canary; start one with `fwfm publish --canary PERCENT`")
+        _make_live(state, state.canary, verify(folder / state.canary))
+        store.write_state(folder, state)
+    return state
+
+
+def rollback(folder: Path, *, to: str | None = None, force: bool = False) -> State:
+    """End the canary, else step back one version, or go to `to`; then hold the folder."""
+    _require_folder(folder)
+    with store.locked(folder):
+        state = current_state(folder)
+        if to is None and state.canary is not None:
+            state.canary, state.canary_percent = None, 0
+        else:
+            name, manifest = _rollback_target(folder, state, to)
+            if not force:
+                _refuse_new_fields(state, name, manifest)
+            if name in state.history:
+                del state.history[state.history.index(name) :]
+            if name not in state.versions:
+                _record(state, name, manifest)
+            _make_live(state, name, manifest)
+        state.held = True
+        store.write_state(folder, state)
+    return state
+
+
+def current_state(folder: Path, without: str | None = None) -> State:
+    """The folder's state, less what has been deleted; or, if it has none, one that changes nothing.
+
+    `without` is a version about to be published, which must not be adopted as its own predecessor.
+    """
+    _require_folder(folder)
+    state = read_state(folder)
+    present = list_versions(folder)
+    if state is None:
+        return _adopt(folder, [name for name in present if name != without])
+    state.versions = [name for name in state.versions if name in present]
+    state.history = [name for name in state.history if name in present or name == state.live]
+    return state
+
+
+def _adopt(folder: Path, names: list[str]) -> State:
+    known = sorted(names_in_manifests(folder, names))
+    found = _first_whole(folder, reversed(names))
+    if found is None:
+        return State(history=[], known_fields=known)
+    live, manifest = found
+    older = [name for name in names[: names.index(live)] if _has_manifest(folder / name)]
+    versions = [*older, live]
+    return State(history=versions, versions=versions, live_fields=manifest.names, known_fields=known)
+
+
+def _has_manifest(path: Path) -> bool:
+    try:
+        read_manifest(path)
+    except BundleError:
+        return False
+    return True
+
+
+def _first_whole(folder: Path, names: Iterable[str]) -> tuple[str, Manifest] | None:
+    for name in names:
+        try:
+            return name, verify(folder / name)
+        except BundleError as error:
+            log.info("passing over %s: %s", name, error)
+    return None
+
+
+def _rollback_target(folder: Path, state: State, to: str | None) -> tuple[str, Manifest]:
+    if to is None:
+        if found := _first_whole(folder, reversed(state.history[:-1])):
+            return found
+        raise FwfmError(f"{folder} has no earlier version to step back to; name one with --to, or publish")
+    if to not in list_versions(folder):
+        raise FwfmError(f"{folder} has no version {to!r}; `fwfm status {folder}` lists them")
+    return to, verify(folder / to)
+
+
+def _require_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        raise FwfmError(f"{folder} is not a directory; `fwfm publish BUNDLE FOLDER` makes a model folder")
+    if (folder / "manifest.json").exists():
+        raise FwfmError(f"{folder} is a bundle; give a model folder, whose subdirectories are bundles")
+
+
+def _refuse_new_fields(state: State, name: str, manifest: Manifest) -> None:
+    new = [field for field in manifest.names if field not in state.live_fields]
+    if new and state.live is not None:
+        raise FwfmError(
+            f"{name} needs {', '.join(map(repr, new))}, which the live version {state.live} lacks, "
+            "so callers may not be sending it; once they do, repeat with --force"
+        )
+
+
+def _record(state: State, name: str, manifest: Manifest) -> None:
+    state.versions = _ending_with(state.versions, name)
+    state.known_fields = sorted(column_names(manifest).union(state.known_fields))
+
+
+def _make_live(state: State, name: str, manifest: Manifest) -> None:
+    state.history = _ending_with(state.history, name)
+    state.live_fields = manifest.names
+    state.canary, state.canary_percent = None, 0
+
+
+def _ending_with(names: list[str], last: str) -> list[str]:
+    return [*(name for name in names if name != last), last]
+
+
+def _add_files(bundle: Path, manifest: Manifest, folder: Path, name: str, before: State) -> None:
+    target = folder / name
+    if target.exists():
+        if verify(target) != manifest:
+            raise FwfmError(f"{target} exists and is another model; a version is never overwritten")
+        return
+    staged = store.stage_bundle(bundle, manifest, folder, name)
+    if before.live is not None:
+        # Without a state the greatest name serves, and that could be a canary's.
+        store.write_state(folder, before)
+    store.reveal(staged, folder)
+
+
+def _prune(folder: Path, state: State, keep: int) -> None:
+    spared = {*state.versions[-keep:], *state.history[-2:], state.canary}
+    for name in state.versions:
+        if name not in spared:
+            store.discard(folder, name)
+            log.info("deleted %s", name)

@@ -1,0 +1,69 @@
+"""Changing a model folder's files, so that a reader, or a crash at any moment, finds them valid."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fwfm.errors import BundleError
+from fwfm.folder.state import STATE, State
+from fwfm.model.bundle import verify
+from fwfm.model.manifest import Manifest
+
+LOCK = ".lock"
+STAGING = ".staging"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """One writer at a time. The kernel frees a killed writer's lock, and the next clears what it left."""
+    staging = folder / STAGING
+    with (folder / LOCK).open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if staging.exists():
+            shutil.rmtree(staging)
+        staging.mkdir()
+        try:
+            yield
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def write_state(folder: Path, state: State) -> None:
+    staged = folder / STAGING / STATE
+    staged.write_text(state.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    _flush(staged)
+    reveal(staged, folder)
+
+
+def stage_bundle(bundle: Path, manifest: Manifest, folder: Path, name: str) -> Path:
+    """A verified copy, on disk, that no server can see yet."""
+    staged = folder / STAGING / name
+    staged.mkdir()
+    for file in ("manifest.json", *manifest.checksums):
+        # Without the source's permissions: servers often run as another user.
+        _flush(shutil.copyfile(bundle / file, staged / file))
+    _flush(staged)
+    if verify(staged) != manifest:
+        raise BundleError(f"{bundle} changed while it was copied; publish it again")
+    return staged
+
+
+def reveal(staged: Path, folder: Path) -> None:
+    staged.replace(folder / staged.name)
+    _flush(folder)
+
+
+def discard(folder: Path, name: str) -> None:
+    """The version vanishes at once; its files go when the lock is released. A link's target stays."""
+    (folder / name).rename(folder / STAGING / name)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
