@@ -14,7 +14,9 @@ TRAIN_EXTRA = {"jinja2", "onnx", "polars", "torch", "yaml"}
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="fwfm", description="Train click models and serve their predictions.")
+    parser = argparse.ArgumentParser(
+        prog="fwfm", description="Train click models and serve their predictions."
+    )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in ("serve", "train", "importing", "score", "report", "folder"):
         if find_spec(f"fwfm.cli.{name}"):

@@ -1,0 +1,138 @@
+"""A network's ONNX graphs, traced from its torch arithmetic."""
+
+import io
+import math
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from fwfm.model import bundle
+from fwfm.model.scorer import onnxruntime
+from fwfm_export.networks.base import Network, Rows
+from fwfm_export.networks.fwfm import FwFM
+
+OPSET = 17
+PAGE = 65536  # ONNX Runtime maps a tensor, instead of copying it, if it starts on a page
+
+Inputs = dict[str, Tensor]
+Body = Callable[[Inputs, Rows], tuple[Tensor, ...]]
+
+
+class Traced(nn.Module):
+    """Takes the tables as inputs, so that they never enter a protobuf, which stops at 2 GB."""
+
+    def __init__(self, network: Network, names: list[str], body: Body) -> None:
+        super().__init__()
+        self.network, self.names, self.body = network, names, body
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        inputs = dict(zip(self.names, tensors, strict=True))
+        return self.body(inputs, {name: inputs[name] for name in self.network.tables})
+
+
+def candidate_rows(network: Network, inputs: Inputs, tables: Rows) -> Rows:
+    rows = network.gather(inputs["ids"].t(), tables)
+    if "scales" in inputs:
+        return {name: each * inputs["scales"].t()[:, :, None] for name, each in rows.items()}
+    return rows
+
+
+def probability(logits: Tensor) -> Tensor:
+    # ONNX Runtime's Sigmoid is 16% off at a rate of 1e-6.
+    return torch.reciprocal(torch.exp(-logits) + 1)
+
+
+def write_weights(network: Network, folder: Path) -> dict[str, onnx.TensorProto]:
+    references = {}
+    with (folder / bundle.WEIGHTS).open("wb") as file:
+        for name, table in network.tables.items():
+            offset = file.seek(-(-file.tell() // PAGE) * PAGE)
+            file.write(np.ascontiguousarray(table.detach().numpy(), "<f4").data)
+            tensor = onnx.TensorProto(name=name, data_type=onnx.TensorProto.FLOAT, dims=table.shape)
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            for key, value in {
+                "location": bundle.WEIGHTS,
+                "offset": offset,
+                "length": table.numel() * 4,
+            }.items():
+                tensor.external_data.add(key=key, value=str(value))
+            references[name] = tensor
+    return references
+
+
+def trace(
+    network: Network, body: Body, inputs: Inputs, axes: dict[str, dict[int, str]], outputs: list[str]
+) -> bytes:
+    inputs = {**inputs, **{name: table.detach() for name, table in network.tables.items()}}
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(), torch.no_grad():
+        # The tracing exporter is deprecated, but takes 50 ms a graph where its successor takes seconds.
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            Traced(network, list(inputs), body),
+            tuple(inputs.values()),
+            buffer,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_axes={name: each for name, each in axes.items() if name in inputs or name in outputs},
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    return buffer.getvalue()
+
+
+def finish(traced: bytes, weights: dict[str, onnx.TensorProto], path: Path) -> None:
+    """Fold constants now, so that loading need not, and point the tables at the weights file."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = (
+        onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    )  # standard operators only
+    options.optimized_model_filepath = str(path)
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    onnxruntime.InferenceSession(traced, options, providers=["CPUExecutionProvider"])
+    model = onnx.load(path)
+    for table in [each for each in model.graph.input if each.name in weights]:
+        model.graph.input.remove(table)
+        model.graph.initializer.append(weights[table.name])
+    del model.opset_import[:]
+    model.opset_import.add(domain="", version=OPSET)
+    path.write_bytes(model.SerializeToString())
+
+
+def write_graphs(network: Network, scaled: bool, sampling_rate: float, folder: Path) -> None:
+    n, correction = network.fields, math.log(sampling_rate)
+    weights = write_weights(network, folder)
+
+    def corrected(logits: Tensor) -> Tensor:
+        return logits + correction if correction else logits
+
+    def score(inputs: Inputs, tables: Rows) -> tuple[Tensor, ...]:
+        return (probability(corrected(network.logits(candidate_rows(network, inputs, tables)))),)
+
+    def explain(inputs: Inputs, tables: Rows) -> tuple[Tensor, ...]:
+        linear, pairs = network.terms(candidate_rows(network, inputs, tables))
+        return network.bias + correction, linear.t(), pairs.t()
+
+    def score_in_context(inputs: Inputs, tables: Rows) -> tuple[Tensor, ...]:
+        assert isinstance(network, FwFM)
+        context = network.gather(inputs["context_ids"], tables)
+        context = {name: each * inputs["context_scales"] for name, each in context.items()}
+        logits = network.context_logits(candidate_rows(network, inputs, tables), inputs["fields"], context)
+        return (probability(corrected(logits)),)
+
+    rows = {"ids": torch.zeros(3, n, dtype=torch.int32)} | ({"scales": torch.ones(3, n)} if scaled else {})
+    axes = {name: {0: "rows"} for name in ("ids", "scales", "probability", "linear_terms", "pair_terms")}
+    finish(trace(network, score, rows, axes, ["probability"]), weights, folder / bundle.MODEL_GRAPH)
+    terms = ["bias", "linear_terms", "pair_terms"]
+    finish(trace(network, explain, rows, axes, terms), weights, folder / bundle.EXPLAIN_GRAPH)
+    if isinstance(network, FwFM) and n > 1:
+        every_field = torch.arange(n, dtype=torch.int32)
+        shared = {"fields": every_field, "context_ids": every_field * 0, "context_scales": torch.ones(n, 1)}
+        axes |= {"ids": {0: "rows", 1: "width"}, "scales": {0: "rows", 1: "width"}, "fields": {0: "width"}}
+        traced = trace(network, score_in_context, rows | shared, axes, ["probability"])
+        finish(traced, weights, folder / bundle.CONTEXT_GRAPH)

@@ -1,0 +1,82 @@
+"""What numba lacks: raw loads and stores, prefetching, and CPython's own float spelling.
+
+The kernels pass plain addresses because arrays are reference-counted at each call, which would
+cost more than the work on a value.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+WORD = types.int64
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, keeping the result on disk where numba can write."""
+    try:
+        return cast(Function, numba.njit(cache=True, no_cfunc_wrapper=True, error_model="numpy")(function))
+    except RuntimeError:  # no writable cache folder: compile at each start
+        return cast(Function, numba.njit(no_cfunc_wrapper=True, error_model="numpy")(function))
+
+
+def step(function: Function) -> Function:
+    """Compile a function that only kernels call."""
+    options = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True, "error_model": "numpy"}
+    return cast(Function, numba.njit(forceinline=True, **options)(function))
+
+
+def _unary(result: Any, argument: Any, emit: Callable[[Any, Any], Any]) -> Any:
+    def define(_context: Any, _value: Any) -> Any:
+        return result(argument), lambda _c, builder, _s, args: emit(builder, args[0])
+
+    return intrinsic(define)
+
+
+def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
+    def define(_context: Any, _left: Any, _right: Any) -> Any:
+        return WORD(WORD, WORD), lambda _c, builder, _s, args: emit(builder, *args)
+
+    return intrinsic(define)
+
+
+def _load(width: Any) -> Any:
+    return _unary(WORD, WORD, lambda b, at: b.zext(b.load(b.inttoptr(at, width.as_pointer()), align=1), I64))
+
+
+def _store(width: Any) -> Any:
+    def emit(builder: Any, address: Any, value: Any) -> Any:
+        builder.store(builder.trunc(value, width), builder.inttoptr(address, width.as_pointer()), align=1)
+        return value
+
+    return _binary(emit)
+
+
+def _emit_prefetch(builder: Any, address: Any) -> Any:
+    signature = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [I8.as_pointer()], signature)
+    builder.call(function, [builder.inttoptr(address, I8.as_pointer()), I32(0), I32(3), I32(1)])
+    return address
+
+
+load8, load32, load64 = _load(I8), _load(I32), _load(I64)
+store8, store32, store64 = _store(I8), _store(I32), _store(I64)
+prefetch = _unary(WORD, WORD, _emit_prefetch)
+swap_bytes = _unary(WORD, WORD, lambda builder, word: builder.bswap(word))
+float_of_bits = _unary(types.float64, WORD, lambda builder, word: builder.bitcast(word, ir.DoubleType()))
+bits_of_float = _unary(WORD, types.float64, lambda builder, number: builder.bitcast(number, I64))
+# On int64 as if unsigned: numba makes a float of any sum of a signed and an unsigned integer.
+shift_right = _binary(lambda builder, word, bits: builder.lshr(word, bits))
+divide = _binary(lambda builder, word, by: builder.udiv(word, by))
+
+# These need the GIL, which no kernel releases.
+text_to_float = types.ExternalFunction("PyOS_string_to_double", types.float64(WORD, WORD, WORD))
+float_to_text = types.ExternalFunction(
+    "PyOS_double_to_string", WORD(types.float64, types.int8, types.int32, types.int32, WORD)
+)
+free_text = types.ExternalFunction("PyMem_Free", types.void(WORD))

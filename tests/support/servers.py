@@ -1,0 +1,81 @@
+"""A real server process on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from support.commands import FWFM
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+@dataclass
+class Server:
+    url: str
+    port: int
+    process: subprocess.Popen
+    client: httpx.Client
+    log_path: Path
+
+    def log(self):
+        return self.log_path.read_text()
+
+    def samples(self):
+        families = text_string_to_metric_families(self.client.get("/metrics").text)
+        return [sample for family in families for sample in family.samples]
+
+    def metric(self, name, /, **labels):
+        """The sum of the samples with this name and these labels."""
+        return sum(s.value for s in self.samples() if s.name == name and labels.items() <= s.labels.items())
+
+    def is_ready(self):
+        assert self.process.poll() is None, self.log()
+        try:
+            return self.client.get("/health/ready").status_code == 200
+        except httpx.TransportError:
+            return False
+
+
+@contextmanager
+def serve(path, *options, env=None, port=None, verify=None):
+    """Serve `path`, or the demo if it is None, with one worker unless `options` say otherwise."""
+    port = port or free_port()
+    url = f"{'https' if verify else 'http'}://127.0.0.1:{port}"
+    command = [FWFM, *(["serve", path] if path else ["demo"]), "--port", port, *options]
+    environment = {**os.environ, "FWFM_WORKERS": "1", **(env or {})}
+    with (
+        tempfile.NamedTemporaryFile("w") as log,
+        httpx.Client(base_url=url, timeout=60, trust_env=False, verify=verify or False) as client,
+        subprocess.Popen(list(map(str, command)), env=environment, stdout=log, stderr=log) as process,
+    ):
+        server = Server(url, port, process, client, Path(log.name))
+        try:
+            wait_for(server.is_ready, 90)
+            yield server
+        finally:
+            process.send_signal(signal.SIGINT)
+            try:
+                process.wait(20)
+            finally:
+                process.kill()
