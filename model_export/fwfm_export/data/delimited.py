@@ -74,10 +74,14 @@ class Delimited(Source):
         # A header of our own: Polars would take a block's first bytes for a mark of compression or encoding.
         header = separator.join(map(str, range(width))).encode() + b"\n"
         frame = pl.read_csv(
-            header + block, separator=separator, columns=sorted(cells.values()), infer_schema=False
+            header + block,
+            separator=separator,
+            columns=sorted(cells.values()),
+            infer_schema=False,
+            null_values="",
         ).select(pl.col(str(cell)).alias(name) for name, cell in cells.items())
         if self.layout.padded:
-            frame = frame.select(pl.all().str.strip_chars_start(" "))
+            frame = frame.select(pl.all().str.strip_chars_start(" ").replace("", None))
         filler = separator.encode() + b'" \r\n'
         data = np.frombuffer(block, np.uint8)
         suspects = np.flatnonzero(np.isin(data[starts], list(filler)) & (ends - starts <= 4 * width))
@@ -122,7 +126,7 @@ class Delimited(Source):
         first, *others = batch.frame.get_columns()
         if not others:
             return  # one value may well equal its column's name
-        for row in first.str.contains(first.name, literal=True).arg_true():
+        for row in first.alias("").str.contains(first.name, literal=True).arg_true():
             if all((column[row] or "").strip("\ufeff ") == column.name for column in (*others, first)):
                 raise FwfmError(
                     f"{batch.where(row)}: the header again; remove it, or name the joined files apart"

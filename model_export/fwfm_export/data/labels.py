@@ -12,6 +12,8 @@ from fwfm_export.data.table import Table, fold
 
 NAMES = {"label", "labels", "click", "clicks", "clicked", "isclick", "isclicked", "clk", "target", "y"}
 SPELLINGS = "0/1, -1/1 or true/false"
+CURE = f"labels are {SPELLINGS}, and --label names another column"
+RARE = 0.02
 CODES = {"0": 0, "1": 1, "-1": -1, "+1": 1, "false": 0, "true": 1}
 
 
@@ -24,11 +26,10 @@ def find_label(table: Table, name: str | None = None, *, skip: Collection[str] =
     """The column called `name`; else the one with a usual name; else the only one that could be a label."""
     if name is not None:
         return table.resolve(name)
-    named, others = usual_labels(table, skip), _columns_but(table, skip)
-    # "target" and "y" may well be fields. A bad value under any other usual name is reported with its line.
-    if len(named) == 1 and fold(named[0]) not in ("target", "y"):
-        return named[0]
-    found = _binary(table, named, 1) or _binary(table, others, 2) or named
+    # A usual name decides, so that a bad value in the label is reported and no flag is taken in its place.
+    found = usual_labels(table, skip)
+    if len(found) != 1:
+        found = _binary(table, found, 1) or found or _binary(table, _columns_but(table, skip), 2)
     if not found:
         raise FwfmError(
             f"{table.name} has no label column holding {SPELLINGS}; add one, or name it with --label"
@@ -47,13 +48,11 @@ def read_labels(batch: Batch, column: str) -> NDArray[np.uint8]:
     if codes.has_nulls():
         row = codes.is_null().arg_true()[0]
         found = "empty" if values[row] in (None, "") else repr(str(values[row])[:40])
-        raise FwfmError(f"{batch.where(row)}: the label {column!r} is {found}; labels are {SPELLINGS}")
+        raise FwfmError(f"{batch.where(row)}: the label {column!r} is {found}; {CURE}")
     labels = codes.to_numpy()
     if (labels == 0).any() and (labels == -1).any():  # -1 may mean "unknown" here
         row = max(int(np.argmax(labels == 0)), int(np.argmax(labels == -1)))
-        raise FwfmError(
-            f"{batch.where(row)}: the label {column!r} holds both 0 and -1; labels are {SPELLINGS}"
-        )
+        raise FwfmError(f"{batch.where(row)}: the label {column!r} holds both 0 and -1; {CURE}")
     return np.asarray(labels == 1, np.uint8)
 
 
@@ -66,7 +65,7 @@ def _codes(values: pl.Series) -> pl.Series:
     """-1, 0 or 1, and null for anything that is no label."""
     if not (values.dtype.is_numeric() or values.dtype in (pl.String, pl.Boolean, pl.Categorical, pl.Enum)):
         return pl.repeat(None, len(values), dtype=pl.Int8, eager=True)
-    text = values.cast(pl.String)
+    text = values.alias("").cast(pl.String)
     spellings = text.drop_nulls().unique()
     plain = spellings.str.strip_chars().str.to_lowercase().str.replace(r"[.,]0+$", "")
     codes = plain.replace_strict(CODES, default=None, return_dtype=pl.Int8)
@@ -74,12 +73,15 @@ def _codes(values: pl.Series) -> pl.Series:
 
 
 def _binary(table: Table, columns: list[str], classes: int) -> list[str]:
-    """Those of `columns` that hold only labels, of at least so many classes."""
-    seen: dict[str, set[int | None]] = {column: set() for column in columns}
+    """Those of `columns` that hold labels of at least so many classes, but for a rare bad value."""
+    seen: dict[str, set[int]] = {column: set() for column in columns}
     for batch in table.batches(columns) if columns else ():
-        seen = {column: codes | set(_codes(batch.frame[column]).unique()) for column, codes in seen.items()}
-        seen = {column: codes for column, codes in seen.items() if None not in codes and len(codes) <= 2}
-        # Clicks are rare or sorted last, so a column that is constant so far may yet be the label.
+        for column in list(seen):
+            codes = _codes(batch.frame.get_column(column))
+            seen[column] |= set(codes.drop_nulls().unique())
+            if len(seen[column]) > 2 or codes.null_count() > round(len(codes) * RARE):
+                del seen[column]
+        # Clicks may be rare or sorted last, so a column that is constant so far may yet be the label.
         if all(len(codes) >= classes for codes in seen.values()):
             break
     return [column for column, codes in seen.items() if len(codes) >= classes]

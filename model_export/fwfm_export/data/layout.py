@@ -32,7 +32,6 @@ class Layout:
 class Row(NamedTuple):
     first_line: int
     last_line: int
-    raw: list[str]
     cells: list[str]  # stripped
 
     @property
@@ -63,16 +62,17 @@ def find_layout(file: str, head: str) -> Layout:
         name or (f"column_{i + 1}" if any(any(row.cells[i : i + 1]) for row in below) else "")
         for i, name in enumerate(header.cells)
     )
-    padded = len(names) > 1 and all(cell.startswith(" ") for cell in header.raw[1:])
+    written = io.StringIO(head, newline="").readlines()[header.first_line - 1]
+    padded = written.count(separator + " ") >= len(names) - 1 > 0
     return Layout(separator, names, header.first_line, header.last_line + 1, padded)
 
 
 def _rows(head: str, separator: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=False)
+    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=separator != " ")
     rows, line = [], 1
     with suppress(csv.Error):  # reading the file proper reports it, with its line
         for raw in islice(reader, SAMPLE_ROWS):
-            rows.append(Row(line, reader.line_num, raw, [cell.strip() for cell in raw]))
+            rows.append(Row(line, reader.line_num, [cell.strip() for cell in raw]))
             line = reader.line_num + 1
     return [row for row in rows if row.filled]
 
@@ -84,13 +84,13 @@ def _width(rows: list[Row]) -> tuple[int, int]:
 
 
 def _split(head: str) -> tuple[str, list[Row]]:
-    """The separator that cuts most rows into equally many cells, and those rows."""
+    """The separator that gives a header and leaves the fewest rows of another width, and its rows."""
     splits = {separator: _rows(head, separator) for separator in SEPARATORS if separator in head}
 
     def merit(separator: str) -> tuple[bool, bool, int]:
         rows = splits[separator]
         width, agreeing = _width(rows)
-        return width > 1, width > 1 and not any(_header(rows).values), agreeing
+        return width > 1, width > 1 and not any(_header(rows).values), agreeing - len(rows)
 
     best = max(splits, key=merit, default=None)
     if best and merit(best)[0]:

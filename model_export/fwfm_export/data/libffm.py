@@ -69,7 +69,7 @@ class Libffm(Source):
             if repeats:
                 name = min(repeats, key=repeats.__getitem__)
                 raise FwfmError(
-                    f"{batch.where(repeats[name])}: {name} has several features, and a model takes one for each "
+                    f"{batch.where(repeats[name])}: {name} has several features, and a model takes one per "
                     f"field; keep one, or train with --ignore {','.join(repeats)}"
                 )
             yield Batch(pl.DataFrame(columns), batch.file, batch.lines)

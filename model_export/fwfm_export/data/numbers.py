@@ -8,47 +8,61 @@ _SPACES = " \u00a0\u202f'’"  # between thousands
 
 
 def _number(decimal: str, thousands: str) -> str:
-    whole = rf"(\d*|[1-9]\d{{0,2}}([{thousands}{_SPACES}]\d{{3}})+)"
-    return rf"^[-+]?{whole}([{decimal}]\d+)?([eE][-+]?\d+)?$"
+    whole = rf"([0-9]*|[1-9][0-9]{{0,2}}([{thousands}{_SPACES}][0-9]{{3}})+)"
+    return rf"^[-+]?{whole}([{decimal}][0-9]+)?([eE][-+]?[0-9]+)?$"
 
 
 WITH_COMMA, WITH_POINT = _number(",", "."), _number(".", ",")
 
 
+def has_decimal_commas(column: pl.Series) -> bool:
+    """Whether all values are numbers, and some can only be read with a decimal comma."""
+    if column.dtype != pl.String:
+        return False
+    text = column.alias("").str.strip_chars()
+    comma = text.str.contains(WITH_COMMA)
+    return bool(comma.all() and not text.str.contains(WITH_POINT).all())
+
+
 class NumberStyle:
     """Respells one column of one file. 1,234 is read by the mark that the column's other numbers use."""
 
-    def __init__(self) -> None:
-        self.marks: set[str] = set()
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.marks: set[str] = set()  # the decimal marks that numbers so far have proved
+        self.assumed: str | None = None  # a number like 1.234, read by its point before any proof
 
     def mend(self, column: pl.Series) -> pl.Series:
         if column.dtype != pl.String:
             return column
+        plain = column.cast(pl.Float64, strict=False).null_count() == column.null_count()
         if (
-            "," not in self.marks
-            and column.cast(pl.Float64, strict=False).null_count() == column.null_count()
+            plain
+            and "," not in self.marks
+            and (self.marks or not column.str.contains(".", literal=True).any())
         ):
-            if not self.marks and column.str.contains(r"\.(\d{1,2}|\d{4,})$").any():
-                self.marks.add(".")
             return column
         text = column.str.strip_chars()
         comma, point = text.str.contains(WITH_COMMA), text.str.contains(WITH_POINT)
         self.marks |= {mark for mark, sure in ((",", comma & ~point), (".", point & ~comma)) if sure.any()}
+        either = comma & point & text.str.contains("[,.]")
         if self.marks == {","}:
+            if self.assumed:
+                self._refuse(comma & ~point, f"this has a decimal comma, but {self.assumed!r} came before")
             point &= ~comma
-        elif self.marks != {"."}:
-            self._refuse_doubt(text, comma & point & text.str.contains("[,.]" if self.marks else ","))
+        elif self.marks != {"."} and either.any():
+            doubtful = either if self.marks else either & text.str.contains(",")
+            if doubtful.any():
+                value = text.filter(doubtful)[0]
+                whole, fraction = value.replace(",", ".").split(".")
+                self._refuse(doubtful, f"{value!r} may be {whole}{fraction} or {whole}.{fraction}")
+            self.assumed = text.filter(either)[0]
         as_point = text.str.replace_all(f"[,{_SPACES}]", "")
         as_comma = text.str.replace_all(f"[.{_SPACES}]", "").str.replace(",", ".", literal=True)
-        mended = pl.when(point).then(as_point).when(comma).then(as_comma).otherwise(column)
-        return pl.select(mended.alias(column.name)).to_series()
+        return pl.select(
+            pl.when(point).then(as_point).when(comma).then(as_comma).otherwise(column)
+        ).to_series()
 
-    @staticmethod
-    def _refuse_doubt(text: pl.Series, doubtful: pl.Series) -> None:
-        if doubtful.any():
-            row = doubtful.arg_true()[0]
-            whole, fraction = text[row].replace(",", ".").split(".")
-            reason = f"{text[row]!r} may be {whole}{fraction} or {whole}.{fraction}"
-            raise BadValue(
-                text.name, row, f"{reason}; write numbers with a decimal point and no thousands mark"
-            )
+    def _refuse(self, rows: pl.Series, reason: str) -> None:
+        cure = "write numbers with a decimal point and no thousands mark"
+        raise BadValue(self.name, rows.arg_true()[0], f"{reason}; {cure}")

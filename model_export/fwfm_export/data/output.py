@@ -74,7 +74,7 @@ def _write_csv(frames: Iterable[pl.DataFrame], sink: IO[bytes], separator: str) 
 
 
 def _csv(frame: pl.DataFrame, separator: str) -> bytes:
-    inert = pl.DataFrame([_inert(column) for column in frame])
+    inert = pl.DataFrame({column.name: _inert(column) for column in frame})
     return inert.write_csv(include_header=False, separator=separator).encode()
 
 
@@ -84,12 +84,12 @@ def _inert(column: pl.Series) -> pl.Series:
         raise FwfmError(f"CSV cannot hold the column {column.name!r} ({column.dtype}); write a .parquet file")
     if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return column
-    text = column.cast(pl.String)
+    text = column.alias("").cast(pl.String)
     formula = text.str.contains(FORMULA)
     if not formula.any():
         return text
     formula &= ~text.str.contains(NEGATIVE_NUMBER)
-    return pl.select(pl.when(formula).then("'" + text).otherwise(text).alias(column.name)).to_series()
+    return pl.select(pl.when(formula).then("'" + text).otherwise(text)).to_series()
 
 
 def _write_parquet(frames: Iterator[pl.DataFrame], sink: IO[bytes]) -> None:

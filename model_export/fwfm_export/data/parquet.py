@@ -24,7 +24,11 @@ class Parquet(Source):
             with file.binary() as data:
                 file.spool(data)
         with self._explaining():
-            self.columns = self._scan().collect_schema().names()
+            self.schema = self._scan().collect_schema()
+        self.columns = self.schema.names()
+
+    def dtype(self, column: str) -> pl.DataType:
+        return self.schema.get(column, pl.String())
 
     def read(self, wanted: Wanted) -> Iterator[Batch]:
         scan = self._scan().select(pl.nth([self.columns.index(name) for name in wanted.columns]))

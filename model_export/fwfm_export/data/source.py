@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+import polars as pl
+
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.files import File
 
@@ -22,6 +24,9 @@ class Source(ABC):
     columns: list[str]
     numeric: Sequence[str] = ()  # columns that the format itself declares to be numbers
     sparse = False  # whether rows leave out the columns that they have no value for
+
+    def dtype(self, column: str) -> pl.DataType:
+        return pl.String()
 
     def implies(self, name: str) -> bool:
         """Whether the format has this column even if no file gives it a value."""

@@ -4,8 +4,10 @@ import difflib
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import polars as pl
 
@@ -14,7 +16,7 @@ from fwfm_export.data import jsonl, libffm, parquet
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.delimited import Delimited
 from fwfm_export.data.files import File, find_files
-from fwfm_export.data.numbers import NumberStyle
+from fwfm_export.data.numbers import NumberStyle, has_decimal_commas
 from fwfm_export.data.source import Source, Wanted
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -45,6 +47,7 @@ def _open_source(file: File) -> Source:
     return libffm.Libffm(file) if libffm.recognises(head) else Delimited(file, head)
 
 
+@lru_cache(maxsize=1 << 14)
 def fold(name: str) -> str:
     """What is left of a column's name without letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
@@ -78,6 +81,16 @@ class Table:
         """The column that `name` means, whatever its letter case and spaces."""
         return _resolve(name, self.columns, self.name)
 
+    def dtype(self, name: str) -> pl.DataType:
+        """The type that all files give this column; text if they differ."""
+        dtypes = {source.dtype(self._spellings(source, [name])[name] or name) for source in self.sources}
+        return dtypes.pop() if len(dtypes) == 1 else pl.String()
+
+    def with_decimal_commas(self, names: Sequence[str]) -> list[str]:
+        """Those of `names` whose first rows are numbers such as 12,5."""
+        first = next(self.batches(names), None)
+        return [name for name in names if first and has_decimal_commas(first.frame.get_column(name))]
+
     def batches(
         self, names: Sequence[str], *, numeric: Collection[str] = (), keep_empty: bool = False
     ) -> Iterator[Batch]:
@@ -97,8 +110,9 @@ class Table:
             else _resolve(name, columns, source.file.name)
             for name in names
         }
+        uses = Counter(spellings.values())
         for name, column in spellings.items():
-            if column != name and column in spellings:  # "Site" must not stand in for "site" as well
+            if column and column != name and uses[column] > 1:  # "Site" cannot be "site" as well
                 raise FwfmError(f"{source.file.name} has no column {name!r}, only {column!r}")
         return spellings
 
@@ -111,19 +125,20 @@ class Table:
             {column for name, column in stored.items() if name in numeric},
             keep_empty,
         )
-        styles = {name: NumberStyle() for name in spellings if name in numeric}
+        styles = {name: NumberStyle(name) for name in spellings if name in numeric}
         for batch in source.read(wanted):
             rows = len(batch.frame)
-            columns = []
+            columns = {}
             for name, spelling in spellings.items():
                 if name in stored:
                     column = batch.frame.get_column(stored[name])
                 else:
                     value = source.file.partition.get(spelling or "")
                     column = pl.repeat(value, rows, dtype=pl.String, eager=True)
-                column = self._blank_null_token(column.alias(name))
+                # Nameless, as Polars takes names such as "*" for patterns.
+                column = self._blank_null_token(column.alias(""))
                 with batch.locating():
-                    columns.append(styles[name].mend(column) if name in styles else column)
+                    columns[name] = styles[name].mend(column) if name in styles else column
             if rows:
                 yield replace(batch, frame=pl.DataFrame(columns))
 

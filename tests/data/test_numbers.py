@@ -1,0 +1,50 @@
+import pytest
+
+from fwfm.errors import FwfmError
+from fwfm_export.data import files, open_table
+
+
+def column(write, values):
+    return write("site;price\n" + "".join(f"x;{value}\n" for value in values))
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (["12,5", "-0,125", "3", "1,5E+03"], [12.5, -0.125, 3, 1500]),
+        (["1,234", "2,5"], [1.234, 2.5]),
+        (["1.234", "2,5"], [1234, 2.5]),
+        (["1,234", "2.5"], [1234, 2.5]),
+        (["1.234", "2"], [1.234, 2]),
+        (["1.234,5", "1\u00a0234,5", "1.234.567"], [1234.5, 1234.5, 1234567]),
+        (["1,234.5", "1'234.5", "1,234,567"], [1234.5, 1234.5, 1234567]),
+    ],
+)
+def test_a_column_is_read_by_the_decimal_mark_it_uses(written, meant, write, read):
+    assert [float(price) for (price,) in read(column(write, written), ["price"], numeric=["price"])] == meant
+
+
+@pytest.mark.parametrize("written", [["7", "1,234"], ["2,5", "1.234", "2.5"]])
+def test_an_ambiguous_number_is_refused(written, write, read):
+    with pytest.raises(FwfmError, match=r"line 3, column 'price': '1.234' may be 1234 or 1\.234"):
+        read(column(write, written), numeric=["price"])
+
+
+def test_the_mark_is_remembered_between_blocks(write, read, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK", 1)
+    assert read(column(write, ["2,5", "1.234"]), ["price"], numeric=["price"]) == [("2.5",), ("1234",)]
+
+
+def test_a_mark_that_shows_too_late_is_refused(write, read, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK", 1)
+    with pytest.raises(FwfmError, match=r"line 3, column 'price': .*decimal comma.*'1\.234'"):
+        read(column(write, ["1.234", "2,5"]), numeric=["price"])
+
+
+def test_other_text_and_other_columns_stay_as_they_are(write, read):
+    assert read(write("a;b\n1,5;1,2,3\n2,5;n/a\n"), numeric=["b"]) == [("1,5", "1,2,3"), ("2,5", "n/a")]
+
+
+def test_columns_with_decimal_commas_are_found(write):
+    table = open_table(write("a;b;c;d\n1,5;1,2,3;1.5;7\n;4,5;2;8\n"))
+    assert table.with_decimal_commas(table.columns) == ["a"]
