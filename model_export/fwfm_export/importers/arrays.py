@@ -1,0 +1,74 @@
+"""Plain arrays: `vocabulary.json` and `weights.npz`, which any framework can write."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from fwfm.errors import BadValue, FwfmError
+from fwfm.model.manifest import Field
+from fwfm.model.values import features
+from fwfm_export.importers.source import Source, read_json
+from fwfm_export.importers.weights import Array
+
+FILES = VOCABULARY, WEIGHTS = "vocabulary.json", "weights.npz"
+
+
+def read_arrays(folder: Path) -> Source:
+    for name in FILES:
+        if not (folder / name).is_file():
+            raise FwfmError(f"{folder} has no {name}; plain arrays are {VOCABULARY} and {WEIGHTS} together")
+    return Source(*read_vocabulary(read_json(folder / VOCABULARY)), _read_weights(folder / WEIGHTS))
+
+
+def read_vocabulary(entries: Mapping[str, Any]) -> tuple[list[Field], list[list[str]]]:
+    """Each field, and its features in row order."""
+    read = [
+        _numeric(name, entry) if isinstance(entry, Mapping) else _categorical(name, entry)
+        for name, entry in entries.items()
+    ]
+    return [field for field, _ in read], [listed for _, listed in read]
+
+
+def _categorical(name: str, values: Any) -> tuple[Field, list[str]]:
+    values = values.tolist() if isinstance(values, np.ndarray) else values
+    if isinstance(values, str | set | frozenset) or not hasattr(values, "__len__"):
+        raise _not_a_field(name)
+    field = Field(name=name)
+    try:
+        return field, features(field, values if isinstance(values, list) else list(values))
+    except BadValue as error:
+        raise FwfmError(f"field {name!r} of the vocabulary, at index {error.row}: {error.reason}") from None
+
+
+def _numeric(name: str, entry: Mapping[str, Any]) -> tuple[Field, list[str]]:
+    if list(entry) != ["edges"]:
+        raise _not_a_field(name)
+    try:
+        field = Field(name=name, transform="buckets", edges=entry["edges"])
+    except ValidationError:
+        raise FwfmError(f"the edges of field {name!r} must be a list of finite, rising numbers") from None
+    return field, [*map(str, range(len(field.edges) + 1)), ""]
+
+
+def _not_a_field(name: str) -> FwfmError:
+    return FwfmError(
+        f'field {name!r} of the vocabulary must be a list of values in row order, or {{"edges": [...]}}'
+    )
+
+
+def _read_weights(path: Path) -> dict[str, Array]:
+    if not zipfile.is_zipfile(path):
+        raise FwfmError(f"{path} is cut short or not an .npz archive; write it with numpy.savez")
+    weights = {}
+    with np.load(path, allow_pickle=False) as archive:
+        for name in archive.files:
+            try:
+                weights[name] = np.asarray(archive[name])
+            except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+                raise FwfmError(f"{name} in {path} is not a whole array of numbers: {error}") from None
+    return weights
