@@ -53,9 +53,13 @@ class Shape:
         return np.arange(self.fields) >= self.fields - self.numeric
 
     @cached_property
+    def spans(self) -> Integers:
+        """Rows per field: NULL, the values by rank and, in a numeric field, missing."""
+        return 1 + self.sizes + self.is_numeric
+
+    @cached_property
     def nulls(self) -> Integers:
-        """Each field's NULL row. The value of rank r is r + 1 rows further."""
-        return np.cumsum(self.sizes + 1) - self.sizes - 1
+        return np.cumsum(self.spans) - self.spans
 
     def draw(self, rng: np.random.Generator, rows: int, unseen: float = 0.03) -> Integers:
         """Zipf-like ranks, [rows, fields]. A rank past its field's size is an unseen value."""
@@ -87,7 +91,7 @@ class Shape:
             return rng.standard_normal(shape, dtype=np.float32) * np.float32(deviation)
 
         return {
-            "embeddings": normal(k**-0.25, int(self.sizes.sum()) + n, k),
+            "embeddings": normal(k**-0.25, int(self.spans.sum()), k),
             "pair_weights": np.triu(normal(1.3 / (n * (n - 1) / 2) ** 0.5, n, n), 1),
             "linear_filv": normal(0.9 * n**-0.5 * k**-0.25, n, k),
             "bias": np.array(-3, np.float32),
@@ -133,16 +137,20 @@ def requests(shape: Shape, traffic: Traffic, count: int, seed: int = 1) -> Itera
     """Distinct requests, the same ones for the same arguments."""
     rng = np.random.default_rng(seed)
     ranks = shape.draw(rng, count * traffic.candidates, traffic.unseen)
-    values = np.array([shape.spell(field, column) for field, column in enumerate(ranks.T)], dtype=object)
+    values = np.empty(ranks.T.shape, dtype=object)
+    for field in range(shape.fields):
+        step = traffic.candidates if field < traffic.context and not traffic.shifting else 1
+        values[field, ::step] = shape.spell(field, ranks[::step, field])
     rows = shape.nulls + np.where(ranks < shape.sizes, ranks + 1, 0)
+    missing = shape.nulls + np.where(shape.is_numeric, shape.spans - 1, 0)
     for start in range(0, len(rows), traffic.candidates):
         span = slice(start, start + traffic.candidates)
         order = rng.permutation(shape.fields) if traffic.shifting else np.arange(shape.fields)
         shared, own = np.sort(order[: traffic.context]), np.sort(order[traffic.context :])
         omitted = rng.random((traffic.candidates, shape.fields)) < traffic.omitted
-        used = np.where(omitted, shape.nulls, rows[span])
+        used = np.where(omitted, missing, rows[span])
         used[:, shared] = rows[start, shared]
-        sent = np.where(omitted.T, np.array(None), values[:, span])[own].tolist()
+        sent = np.where(omitted.T[own], np.array(None), values[own, span]).tolist()
         yield Request(
             context={shape.names[field]: values[field, start] for field in shared},
             columns={shape.names[field]: column for field, column in zip(own, sent, strict=True)},

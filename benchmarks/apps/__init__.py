@@ -1,0 +1,1 @@
+"""The servers that fwfm is compared with. Each runs as `python -m MODULE MODEL PORT`."""

@@ -1,0 +1,63 @@
+"""mosec around the textbook model or fwfm's. `--batch 1` turns its batching off."""
+
+import argparse
+import os
+from typing import Any
+
+import mosec
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from benchmarks.apps.textbook import Body, Textbook, split
+
+
+class Wrapped:
+    """`fwfm.load(...).predict` in place of the textbook model."""
+
+    def __init__(self, bundle: str) -> None:
+        import fwfm  # here, so that the other mosec servers do not pay for it in memory
+
+        self.model = fwfm.load(bundle)
+
+    def predict(self, bodies: list[Body]) -> list[NDArray[np.float32]]:
+        if all(body.keys() == {"instances"} and len(body["instances"]) == 1 for body in bodies):
+            return split(self.model.predict([body["instances"][0] for body in bodies]), [1] * len(bodies))
+        return [
+            self.model.predict(body.get("columns") or body["instances"], body.get("context"))
+            for body in bodies
+        ]
+
+
+class Worker(mosec.Worker):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        args = arguments()
+        self.model = Wrapped(args.model) if args.fwfm else Textbook(args.model)
+        self.batching = args.batch > 1
+
+    def deserialize(self, data: bytes) -> Any:
+        return orjson.loads(data)
+
+    def forward(self, data: Any) -> Any:
+        return self.model.predict(data) if self.batching else self.model.predict([data])[0]
+
+    def serialize(self, data: NDArray[np.float32]) -> bytes:
+        return orjson.dumps({"predictions": data}, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("model")
+    parser.add_argument("port")
+    parser.add_argument("--batch", type=int, required=True)
+    parser.add_argument("--fwfm", action="store_true")
+    return parser.parse_args()
+
+
+if __name__ == "__main__":
+    args = arguments()
+    os.environ.update(MOSEC_ADDRESS="127.0.0.1", MOSEC_PORT=args.port, MOSEC_LOG_LEVEL="warning")
+    server = mosec.Server()
+    server.append_worker(Worker, max_batch_size=args.batch, max_wait_time=1, route="/predict")
+    server.run()
