@@ -14,7 +14,7 @@ from fwfm.folder.state import (
     names_in_manifests,
     read_state,
 )
-from fwfm.model.bundle import read_manifest, verify
+from fwfm.model.bundle import MANIFEST, read_manifest, verify
 from fwfm.model.manifest import Manifest
 
 log = logging.getLogger(__name__)
@@ -163,7 +163,7 @@ def _rollback_target(folder: Path, state: State, to: str | None) -> tuple[str, M
 def _require_folder(folder: Path) -> None:
     if not folder.is_dir():
         raise FwfmError(f"{folder} is not a directory; `fwfm publish BUNDLE FOLDER` makes a model folder")
-    if (folder / "manifest.json").exists():
+    if (folder / MANIFEST).exists():
         raise FwfmError(f"{folder} is a bundle; give a model folder, whose subdirectories are bundles")
 
 

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 LOSS_MARGIN = 0.01  # of the live model's log loss
 CALIBRATION_MARGIN = 0.10  # of the actual clicks
-STANDARD_ERRORS = 3  # an hourly job with equally good models is refused less than once a month
+STANDARD_ERRORS = 3  # chance alone passes this about once in 700 checks
 
 Scores = NDArray[np.floating]
 

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from fwfm.errors import BundleError, FwfmError
-from fwfm.model.bundle import read_manifest
+from fwfm.model.bundle import MANIFEST, read_manifest
 from fwfm.model.manifest import Manifest
 
 STATE = "state.json"
@@ -106,7 +106,7 @@ def names_in_manifests(folder: Path, versions: list[str]) -> frozenset[str]:
     stamps = []
     for name in versions:
         with suppress(OSError):
-            found = os.stat(f"{folder}/{name}/manifest.json")  # noqa: PTH116 (thrice as fast as Path)
+            found = os.stat(f"{folder}/{name}/{MANIFEST}")  # noqa: PTH116 (building a Path costs more)
             stamps.append((name, found.st_ino, found.st_size, found.st_ctime_ns))
     return _read_names(folder, tuple(stamps))
 

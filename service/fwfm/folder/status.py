@@ -13,9 +13,8 @@ def status(folder: Path) -> dict[str, Any]:
     """A JSON-ready summary, with the newest version first."""
     state = current_state(folder)
     previous = state.history[-2] if len(state.history) > 1 else None
-    roles = {
-        **dict.fromkeys(state.versions, "retired"),
-        **dict.fromkeys(state.history, "earlier"),
+    roles: dict[str | None, str] = {
+        **{name: "earlier" if name in state.history else "retired" for name in state.versions},
         previous: "previous",
         state.canary: "canary",
         state.live: "live",

@@ -42,7 +42,7 @@ def stage_bundle(bundle: Path, manifest: Manifest, folder: Path, name: str) -> P
     """A verified copy, on disk, that no server can see yet."""
     staged = folder / STAGING / name
     staged.mkdir()
-    for file in ("manifest.json", *manifest.checksums):
+    for file in manifest.checksums:
         # Without the source's permissions: servers often run as another user.
         _flush(shutil.copyfile(bundle / file, staged / file))
     _flush(staged)

@@ -1,0 +1,58 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fwfm.errors import FwfmError
+from fwfm.folder.commands import publish, rollback
+from fwfm.folder.state import Selection, read_selection
+from support.bundles import FEATURES
+
+
+def test_without_state_the_greatest_name_is_best(folder):
+    for name in ("v9", "v10", "v1.10", "v1.9", "7", "²", ".v99.partial", "lost+found"):
+        (folder / name).mkdir(parents=True)
+    (folder / "zz.txt").touch()
+    assert read_selection(folder).live == ["²", "v10", "v9", "v1.10", "v1.9", "7"]
+
+
+def test_the_state_alone_decides(folder, bundle):
+    publish(bundle("v2"), folder)
+    publish(bundle("v1"), folder)
+    bundle("v3", at=folder / "v3")
+    assert read_selection(folder).live == ["v1"]
+
+
+def test_known_fields_follow_the_manifests(folder, bundle):
+    bundle("v1", at=folder / "v1")
+    assert read_selection(folder).known_fields == set(FEATURES)
+    bundle("v1", "wider", at=folder / "v1")
+    assert read_selection(folder).known_fields == {*FEATURES, "hour", "row_id"}
+
+
+def test_known_fields_outlive_their_version(folder, bundle):
+    publish(bundle("v1", "wider"), folder)
+    for version in ("v2", "v3"):
+        publish(bundle(version), folder, keep=1)
+    assert not (folder / "v1").exists()
+    assert read_selection(folder).known_fields == {*FEATURES, "hour", "row_id"}
+
+
+@pytest.mark.parametrize(
+    "text", ["", "{", "{}", '{"history": ["../elsewhere"]}', '{"format": 2, "history": []}']
+)
+def test_a_damaged_state_is_an_error_rather_than_a_change_of_version(folder, bundle, text):
+    publish(bundle("v1"), folder)
+    (folder / "state.json").write_text(text)
+    with pytest.raises(FwfmError, match=r"state\.json is damaged"):
+        read_selection(folder)
+    with pytest.raises(FwfmError, match=r"state\.json is damaged"):
+        publish(bundle("v2"), folder)
+
+
+def test_a_state_of_format_1_is_read(folder, bundle):
+    for version in ("v1", "v2", "v3", "v4"):
+        bundle(version, at=folder / version)
+    shutil.copy(Path(__file__).with_name("state-format-1.json"), folder / "state.json")
+    assert read_selection(folder) == Selection(["v2"], "v4", 12.5, frozenset({*FEATURES, "retired_field"}))
+    assert [rollback(folder).live for _ in range(2)] == ["v2", "v1"]
