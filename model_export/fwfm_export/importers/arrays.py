@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +22,17 @@ def read_arrays(folder: Path) -> Source:
     for name in FILES:
         if not (folder / name).is_file():
             raise FwfmError(f"{folder} has no {name}; plain arrays are {VOCABULARY} and {WEIGHTS} together")
-    return Source(*read_vocabulary(read_json(folder / VOCABULARY)), _read_weights(folder / WEIGHTS))
+    entries = read_json(folder / VOCABULARY)
+    # Each list is let go once it is respelt, so that memory never holds the vocabulary twice.
+    fields, listed = read_vocabulary((name, entries.pop(name)) for name in list(entries))
+    return Source(fields, listed, _read_weights(folder / WEIGHTS))
 
 
-def read_vocabulary(entries: Mapping[str, Any]) -> tuple[list[Field], list[list[str]]]:
+def read_vocabulary(entries: Iterable[tuple[str, Any]]) -> tuple[list[Field], list[list[str]]]:
     """Each field, and its features in row order."""
     read = [
         _numeric(name, entry) if isinstance(entry, Mapping) else _categorical(name, entry)
-        for name, entry in entries.items()
+        for name, entry in entries
     ]
     return [field for field, _ in read], [listed for _, listed in read]
 

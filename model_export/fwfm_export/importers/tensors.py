@@ -35,7 +35,7 @@ def export_tensors(
     a row per feature may be a list of one table per field, and weights may have the shapes of `nn.Linear`.
     """
     refuse_existing(out)
-    fields, features = read_vocabulary(vocabulary)
+    fields, features = read_vocabulary(vocabulary.items())
     tensors = {
         "embeddings": embeddings,
         "pair_weights": pair_weights,

@@ -111,7 +111,7 @@ def _described(root: Path) -> Iterator[tuple[str, Settings, Path]]:
 
 
 def _checkpoints(name: str, settings: Settings, config: Path, stored: Sequence[Path]) -> list[Path]:
-    """FuxiCTR saves to MODEL_ROOT/DATASET/EXPERIMENT.model, but people also gather the files in one folder."""
+    """FuxiCTR saves to MODEL_ROOT/DATASET/EXPERIMENT.model, but people also gather the files elsewhere."""
     dataset = str(settings["dataset_id"])
     named = [path for path in stored if path.stem == name]
     root = settings.get("model_root", "checkpoints")
