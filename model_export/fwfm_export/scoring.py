@@ -58,11 +58,11 @@ def score(
 
     The rows stream into `out` (CSV or Parquet; "-" is standard output). Without it they are returned.
     """
-    model, table = _open(bundle, data, null_token)
+    model, table = open_scoring(bundle, data, null_token)
     frames = _scored_frames(model, table, [keep] if isinstance(keep, str) else keep)
     if out is None:
         return pl.concat(frames)
-    _refuse_to_replace(Path(out), bundle, table)
+    refuse_to_replace(Path(out), bundle, table)
     write_frames(frames, out)
     return None
 
@@ -87,8 +87,8 @@ def labelled_scores(
     bundle: Bundle, data: Paths, *, label: str | None = None, null_token: str | None = None
 ) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
     """Each row's label and click probability."""
-    model, table = _open(bundle, data, null_token)
-    column = find_label(table, label or _trained_label(model, table), skip=model.manifest.names)
+    model, table = open_scoring(bundle, data, null_token)
+    column = label_column(model, table, label)
     parts = [(read_labels(batch, column), scores) for batch, scores in scored(model, table, [column])]
     if not parts:
         raise FwfmError(f"{table.name} has no rows to evaluate")
@@ -96,11 +96,15 @@ def labelled_scores(
     return np.concatenate(labels), np.concatenate(probabilities)
 
 
-def _open(bundle: Bundle, data: Paths, null_token: str | None) -> tuple[Model, Table]:
+def open_scoring(bundle: Bundle, data: Paths, null_token: str | None) -> tuple[Model, Table]:
     model = bundle if isinstance(bundle, Model) else fwfm.load(Path(bundle))
     if null_token is None and model.manifest.training:
         null_token = model.manifest.training.options.get("null_token")
     return model, open_table(data, null_token=null_token)
+
+
+def label_column(model: Model, table: Table, label: str | None = None) -> str:
+    return find_label(table, label or _trained_label(model, table), skip=model.manifest.names)
 
 
 def _trained_label(model: Model, table: Table) -> str | None:
@@ -108,9 +112,9 @@ def _trained_label(model: Model, table: Table) -> str | None:
     return label if label is not None and label in table else None
 
 
-def _refuse_to_replace(out: Path, bundle: Bundle, table: Table) -> None:
+def refuse_to_replace(out: Path, bundle: Bundle, table: Table) -> None:
     if out.is_file() and any(out.samefile(source.file.path) for source in table.sources):
-        raise FwfmError(f"{out} is being scored; give --out another name")
+        raise FwfmError(f"{out} is being read; give --out another name")
     if out.is_file() and not isinstance(bundle, Model) and out.resolve().parent.samefile(bundle):
         raise FwfmError(f"{out} is part of the bundle; give --out another name")
 
@@ -163,7 +167,7 @@ def _warn_of_unseen(model: Model, shares: NDArray[np.float64]) -> None:
     unusual = [
         f"{name} ({share:.0%})"
         for name, share in zip(model.manifest.names, shares, strict=True)
-        if share > usual.get(name, 0.0) + 0.5
+        if share > (usual[name] + 0.5 if name in usual else 0.95)
     ]
     if unusual:
         log.warning(

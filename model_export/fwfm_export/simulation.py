@@ -77,7 +77,9 @@ def impressions(rows: int, seed: int = 0) -> Iterator[pl.DataFrame]:
 
 def _world() -> World:
     random = np.random.RandomState(2018)  # unlike a Generator's, its stream is fixed across numpy versions
-    shares = {name: 1 / np.sqrt(np.arange(len(values), dtype=np.float64) + 1) for name, values in VALUES.items()}
+    shares = {
+        name: 1 / np.sqrt(np.arange(len(values), dtype=np.float64) + 1) for name, values in VALUES.items()
+    }
     shares = {name: share / share.sum() for name, share in shares.items()}
 
     def factors(name: str, rank: int) -> NDArray[np.float64]:

@@ -155,6 +155,8 @@ def _regular_records(
         cuts &= unquoted
         ends = feeds[unquoted[feeds]]
     starts = np.concatenate(([0], ends[:-1] + 1))
-    if (np.add.reduceat(cuts, starts, dtype=np.int32) != width - 1).any():
+    # Narrow sums are far quicker. One that has wrapped round shows in the total.
+    counts = np.add.reduceat(cuts.view(np.uint8), starts, dtype=np.min_scalar_type(width))
+    if (counts != width - 1).any() or np.count_nonzero(cuts) != len(starts) * (width - 1):
         return None
     return starts, ends, np.searchsorted(feeds, starts)

@@ -3,19 +3,20 @@
 import bz2
 import glob
 import gzip
-import io
 import logging
 import lzma
+import re
 import shutil
 import sys
 import tempfile
 import weakref
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 from urllib.parse import unquote
 
 import numpy as np
@@ -25,8 +26,9 @@ from fwfm.errors import FwfmError
 
 log = logging.getLogger(__name__)
 
-BLOCK = 4 << 20  # characters read at a time
+BLOCK = 4 << 20  # bytes read at a time
 LONGEST_LINE = 16 << 20
+LINE_END = re.compile(rb"\n|\r(?=[^\n])")
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 DATA_SUFFIXES = {".csv", ".tsv", ".txt", ".parquet", ".parq", ".pq", ".jsonl", ".ndjson", ".json", ".ffm"}
 DATA_SUFFIXES |= {".libffm", ".gz", ".bz2", ".xz", ""}
@@ -58,9 +60,8 @@ class File:
 
     @contextmanager
     def text(self) -> Iterator["Text"]:
-        # Bad bytes are carried as far as `Text`, which knows their line.
-        with self.binary() as data, io.TextIOWrapper(data, "utf-8-sig", "surrogateescape", "") as stream:
-            yield Text(self.name, stream)
+        with self.binary() as data:
+            yield Text(self.name, data)
 
     def lines(self) -> Iterator[tuple[NDArray[np.int64], list[bytes]]]:
         """Blocks of the lines that are not blank, with their numbers."""
@@ -73,30 +74,35 @@ class File:
 
 
 class Text:
-    """Hands out a text file in whole lines, and counts them."""
+    """Hands out a UTF-8 file in whole lines, and counts them. It stays bytes, as the parsers take it."""
 
-    def __init__(self, name: str, stream: IO[str]) -> None:
+    def __init__(self, name: str, stream: IO[bytes]) -> None:
         self.name = name
-        self.stream = stream
         self.line = 1  # the next to be read
+        self._stream = stream
+        self._ahead = stream.read(len(BOM_UTF8)).removeprefix(BOM_UTF8)
 
     def read(self, size: int = 0) -> bytes:
-        """`size` characters and the rest of their last line, in UTF-8. Empty at the end of the file."""
-        text, rest = self.stream.read(size), self.stream.readline(LONGEST_LINE)
+        """`size` bytes and the rest of their last line. Empty at the end of the file."""
+        data = self._ahead
+        while not (end := LINE_END.search(data, size)):
+            if len(data) - size > LONGEST_LINE:
+                self._refuse(data, f"longer than {LONGEST_LINE >> 20} MiB; is this a table?")
+            more = self._stream.read(max(size - len(data), len(data) - size) + 1024)
+            if not more:
+                break
+            data += more
+        cut = end.end() if end else len(data)
+        block, self._ahead = data[:cut], data[cut:]
         try:
-            block = (text + rest).encode()
-        except UnicodeEncodeError as error:
-            line = self.line + count_line_ends(error.object[: error.start].encode())
-            raise FwfmError(
-                f"{self.name}, line {line}: not UTF-8 text; save the file as CSV in UTF-8, or as Parquet"
-            ) from None
-        if len(rest) == LONGEST_LINE:
-            line = self.line + count_line_ends(text.encode())
-            raise FwfmError(
-                f"{self.name}, line {line}: longer than {LONGEST_LINE >> 20} MiB; is this a table?"
-            )
-        self.line += count_line_ends(block)
+            block.decode()
+        except UnicodeDecodeError as error:
+            self._refuse(block[: error.start], "not UTF-8 text; save the file as CSV in UTF-8, or as Parquet")
+        self.line += _count_line_ends(block)
         return block
+
+    def _refuse(self, before: bytes, reason: str) -> NoReturn:
+        raise FwfmError(f"{self.name}, line {self.line + _count_line_ends(before)}: {reason}") from None
 
     def blocks(self, size: int) -> Iterator[tuple[int, bytes]]:
         """The rest of the file, each block with the number of its first line."""
@@ -107,9 +113,12 @@ class Text:
             yield line, block
 
 
-def count_line_ends(block: bytes) -> int:
-    feeds = block.count(b"\n")
-    return feeds + block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else feeds
+def _count_line_ends(block: bytes) -> int:
+    data = np.frombuffer(block, np.uint8)
+    ends = data == ord("\n")
+    if b"\r" in block:
+        ends |= (data == ord("\r")) & ~np.append(ends[1:], False)
+    return int(np.count_nonzero(ends))
 
 
 def find_files(name: str) -> list[File]:

@@ -30,7 +30,7 @@ def write_frames(frames: Iterable[pl.DataFrame], out: str | os.PathLike[str]) ->
     plain = name.removesuffix(".gz")
     if plain.endswith((".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".ffm", ".zip", ".bz2", ".xz", ".zst")):
         raise FwfmError(f"cannot write {out}: end its name in .csv, .tsv, .csv.gz or .parquet")
-    with _whole_or_absent(Path(out)) as file, _compressing(file, plain != name) as sink:
+    with whole_or_absent(Path(out)) as file, _compressing(file, plain != name) as sink:
         if plain.endswith(PARQUET_SUFFIXES):
             _write_parquet(iter(frames), sink)
         else:
@@ -38,7 +38,8 @@ def write_frames(frames: Iterable[pl.DataFrame], out: str | os.PathLike[str]) ->
 
 
 @contextmanager
-def _whole_or_absent(out: Path) -> Iterator[IO[bytes]]:
+def whole_or_absent(out: Path) -> Iterator[IO[bytes]]:
+    """A file that becomes `out` only if the block succeeds."""
     if out.exists() and not out.is_file():  # a device or a pipe must not be replaced
         with out.open("wb") as stream:
             yield stream

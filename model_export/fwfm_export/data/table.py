@@ -21,7 +21,7 @@ from fwfm_export.data.source import Source, Wanted
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-HEAD = 1 << 16  # characters that decide a text file's format
+HEAD = 1 << 16  # bytes that decide a text file's format
 
 
 def open_table(paths: Paths, *, null_token: str | None = None) -> "Table":
