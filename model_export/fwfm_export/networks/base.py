@@ -1,6 +1,7 @@
 """What training and export need of a model."""
 
 from collections.abc import Mapping
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -35,12 +36,29 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def logits(self, rows: Rows) -> Tensor:
-        linear, pairs = self.terms(rows)
-        return linear.sum(0) + pairs.sum(0) + self.bias  # [b]
+        return self.total(torch.cat(self.terms(rows)))
+
+    def total(self, terms: Tensor) -> Tensor:
+        """The bias plus the terms [t, b]. Unlike a sum, a product rounds alike wherever a candidate lies."""
+        return torch.addmm(self.bias, self.bias.new_ones(1, terms.shape[0]), terms).view(-1)  # [b]
 
     def folded(self) -> "Network":
         """The same function in the form that is quickest to serve."""
         return self
 
+    def powers(self) -> dict[str, float]:
+        """Multiplying each of these weights by s to its power multiplies every term by s."""
+        return dict.fromkeys(self.tables, 1.0)
+
+    def weights(self) -> dict[str, Tensor]:
+        """All that training changes."""
+        return self.tables | {name: each for name, each in self.named_parameters() if each.requires_grad}
+
     def parameter_count(self) -> int:
-        return sum(each.numel() for each in (*self.parameters(), *self.tables.values()))
+        """Without the bias, as the paper counts."""
+        return sum(each.numel() for each in self.weights().values()) - 1
+
+    def move_to(self, device: str) -> Self:
+        self.tables = {name: table.to(device) for name, table in self.tables.items()}
+        vars(self).update({name: x.to(device) for name, x in vars(self).items() if isinstance(x, Tensor)})
+        return self.to(device)

@@ -1,5 +1,6 @@
 """FwFM: logit = w0 + linear + Σ_{i<j} r_ij ⟨v_i, v_j⟩."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
@@ -33,14 +34,26 @@ class FwFM(Network):
             self.tables["linear"] = weights.reshape(len(embeddings), -1)
         first, second = torch.triu_indices(fields, fields, 1)
         self.pair_cells = first * fields + second  # where each pair lies in a flattened n × n matrix
-        self.cell_pairs = torch.full(
-            (fields, fields), len(first)
-        )  # the reverse; other cells point past the end
+        self.cell_pairs = torch.full((fields, fields), len(first))  # the reverse; others point past the end
         self.cell_pairs[first, second] = torch.arange(len(first))
+        self.group_weights: Tensor | None = None
+
+    def group(self, groups: Sequence[int]) -> None:
+        """Gives each pair of groups a weight g, which multiplies r. `groups[i]` is field i's, counted from 0."""
+        count = max(groups) + 1
+        low, high = torch.tensor(groups)[torch.triu_indices(self.fields, self.fields, 1)].sort(0).values
+        self.group_weights = nn.Parameter(torch.ones(count * (count + 1) // 2))
+        self.pair_groups = high * (high + 1) // 2 + low
+
+    def strengths(self) -> Tensor:
+        """r, times g where fields are grouped."""
+        if self.group_weights is None:
+            return self.pair_weights
+        return self.pair_weights * self.group_weights[self.pair_groups]
 
     def pair_matrix(self) -> Tensor:
         """r above the diagonal, zeros elsewhere."""
-        return torch.cat([self.pair_weights, self.pair_weights.new_zeros(1)])[self.cell_pairs]
+        return torch.cat([self.strengths(), self.pair_weights.new_zeros(1)])[self.cell_pairs]
 
     def terms(self, rows: Rows) -> tuple[Tensor, Tensor]:
         v = rows["embeddings"]  # [n, b, K]
@@ -49,39 +62,45 @@ class FwFM(Network):
         else:
             linear = (v * (rows["linear"] if self.linear == "felv" else self.field_vectors[:, None])).sum(2)
         dots = (v.transpose(0, 1) @ v.permute(1, 2, 0)).flatten(1)  # [b, n·n]
-        return linear, (dots[:, self.pair_cells] * self.pair_weights).T
+        return linear, (dots[:, self.pair_cells] * self.strengths()).T
 
     def logits(self, rows: Rows) -> Tensor:
-        return self._score(rows, self.pair_matrix(), self._field_vectors(), self.bias)
+        w = self.field_vectors if self.linear == "filv" else None
+        return self._score(rows, self.pair_matrix(), w, self.bias.new_ones(1, self.fields), self.bias)
 
     def context_logits(self, rows: Rows, fields: Tensor, context: Rows) -> Tensor:
-        """For candidates that bring only `fields` [c]. `context` has one row per field, zero for those."""
-        r, c, w = self.pair_matrix(), context["embeddings"], self._field_vectors()  # c: [n, K]
-        # What the context adds to each field's linear vector. Its own pairs are counted twice in ⟨u, c⟩.
-        pull = (r + r.T) @ c
+        """For candidates that bring only `fields`. `context` has one row per field, zero for those."""
+        r, c = self.pair_matrix(), context["embeddings"]  # c: [n, K]
+        w = self.field_vectors if self.linear == "filv" else self.bias.new_zeros(self.fields, self.dim)
+        own = torch.addmm(context["linear"] if self.linear == "felv" else w, r, c)
+        bias = (own * c).sum() + self.bias
         if self.linear == "lw":
-            bias = (pull * c).sum() * 0.5 + context["linear"].sum() + self.bias
+            bias = bias + context["linear"].sum()
+        u = torch.addmm(w, r + r.T, c)  # each field's linear vector, with the context's pull on it
+        ones = self.bias.new_ones(1, self.fields)[:, fields]
+        return self._score(rows, r[fields][:, fields], u[fields], ones, bias)
+
+    def _score(self, rows: Rows, r: Tensor, u: Tensor | None, ones: Tensor, bias: Tensor) -> Tensor:
+        # Sums are products with ones: ONNX Runtime's ReduceSum rounds by a row's place in memory,
+        # and a candidate's score must not depend on what is batched with it.
+        v = rows["embeddings"].flatten(1)  # [n, b·K]
+        if u is None:
+            partners = r @ v  # Σ_j r_ij v_j: all pairs in one product
         else:
-            bias = ((pull * 0.5 + context.get("linear", w)) * c).sum() + self.bias
-        u = pull if w is None else pull + w
-        return self._score(rows, r[fields][:, fields], u[fields], bias)
-
-    def _field_vectors(self) -> Tensor | None:
-        return self.field_vectors if self.linear == "filv" else None
-
-    def _score(self, rows: Rows, r: Tensor, u: Tensor | None, bias: Tensor) -> Tensor:
-        v = rows["embeddings"]  # [n, b, K]
-        partners = (r @ v.flatten(1)).view_as(v)  # Σ_j r_ij v_j: all pairs in one product
-        if u is not None:
-            partners = partners + u[:, None]
+            partners = torch.addmm(u[:, None].expand_as(rows["embeddings"]).flatten(1), r, v)
         if self.linear == "felv":
-            partners = partners + rows["linear"]
-        logits = (partners * v).sum(0).sum(1) + bias  # [b]
-        return logits + rows["linear"].sum(0).sum(1) if self.linear == "lw" else logits
+            partners = partners + rows["linear"].flatten(1)
+        by_dimension = (ones @ (partners * v)).view(-1, self.dim)  # [b, K]
+        if self.linear == "lw":
+            bias = torch.addmm(bias, rows["linear"].flatten(1).t(), ones.t())
+        return torch.addmm(bias, by_dimension, self.bias.new_ones(self.dim, 1)).view(-1)  # [b]
 
     def folded(self) -> "FwFM":
         if self.linear != "felv":
             return self
         v = self.tables["embeddings"]
         scalars = torch.einsum("mk,mk->m", v, self.tables["linear"])
-        return FwFM(self.fields, v, self.pair_weights.detach(), "lw", scalars, self.bias.item())
+        return FwFM(self.fields, v, self.strengths().detach(), "lw", scalars, self.bias.item())
+
+    def powers(self) -> dict[str, float]:
+        return {"pair_weights": 1.0, "field_vectors" if self.linear == "filv" else "linear": 1.0}

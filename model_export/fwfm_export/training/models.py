@@ -1,0 +1,73 @@
+"""The untrained network that some options ask for."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fwfm.errors import FwfmError
+from fwfm_export.networks.base import Network
+from fwfm_export.networks.baselines import FFM, LR, Poly2
+from fwfm_export.networks.fwfm import FwFM
+from fwfm_export.networks.variants import FM, FwFMOnes
+from fwfm_export.training.dataset import Dataset
+from fwfm_export.training.options import Options
+
+EMBEDDING_START = 0.03  # small, so that the data and not the draw decide which way the vectors grow
+LINEAR_START = 0.3
+MOST_PAIR_SLOTS = 1 << 22
+
+
+def build_network(dataset: Dataset, options: Options) -> Network:
+    n, m, k = len(dataset.vocabulary.fields), dataset.vocabulary.size, options.dim
+    random = np.random.default_rng(options.seed)
+
+    def vectors(*shape: int) -> Tensor:
+        return torch.from_numpy(random.standard_normal((*shape, k), np.float32)).mul_(EMBEDDING_START)
+
+    if options.model in ("poly2", "ffm") and n < 2:
+        raise FwfmError(f"--model {options.model} needs at least two fields; use --model lr")
+    if options.model == "lr":
+        return LR(n, torch.zeros(m))
+    if options.model == "poly2":
+        return Poly2(n, torch.zeros(m), torch.zeros(options.hash_size or _pair_slots(dataset)))
+    if options.model == "ffm":
+        return FFM(n, torch.zeros(m), vectors(min(options.hash_size or m, m), n - 1))
+    if options.model == "fm":
+        return FM(n, vectors(m), torch.zeros(m))
+
+    v, r, linear = vectors(m), torch.full((n * (n - 1) // 2,), 1 / n), options.linear or "filv"
+    if linear == "ones":
+        network: FwFM = FwFMOnes(n, v, r)
+    elif linear == "filv":
+        network = FwFM(n, v, r, linear, LINEAR_START * vectors(n).sign())
+    else:
+        network = FwFM(n, v, r, linear, torch.zeros(m) if linear == "lw" else vectors(m))
+    if options.groups:
+        network.group(_groups(dataset, options))
+    return network
+
+
+def _pair_slots(dataset: Dataset) -> int:
+    """A few times as many as there can be pairs of features in the rows, so that few collide."""
+    sizes = np.array(dataset.vocabulary.sizes)
+    pairs = np.triu(np.minimum(np.outer(sizes, sizes), len(dataset.train)), 1).sum()
+    return min(1 << math.ceil(math.log2(4 * pairs)), MOST_PAIR_SLOTS)
+
+
+def _groups(dataset: Dataset, options: Options) -> list[int]:
+    """Each field's group. The fields that no group names form one more."""
+    columns = [
+        dataset.table.resolve(f.name) if f.name in dataset.table else f.name
+        for f in dataset.vocabulary.fields
+    ]
+    named: dict[str, str] = {}
+    for group, members in (options.groups or {}).items():
+        for column in map(dataset.table.resolve, members):
+            if named.setdefault(column, group) != group:
+                raise FwfmError(
+                    f"{column!r} is in the groups {named[column]!r} and {group!r}; keep it in one"
+                )
+    groups = [named.get(column) for column in columns]
+    return list(map(list(dict.fromkeys(groups)).index, groups))

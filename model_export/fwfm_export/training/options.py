@@ -1,0 +1,97 @@
+"""What a user can choose about training."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+
+from fwfm.errors import FwfmError
+from fwfm.model.manifest import Manifest
+
+
+def _split_names(names: Any) -> Any:
+    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
+Count = Annotated[int, pydantic.Field(ge=1, lt=2**31)]
+Share = Annotated[float, pydantic.Field(gt=0, le=1)]
+
+OWNERS = {"linear": ("fwfm",), "groups": ("fwfm",), "hash_size": ("poly2", "ffm")}
+COLUMN_CHOICES = ("ignore", "numeric", "categorical")
+
+
+class Options(BaseModel):
+    """None stands for a value that is chosen by the data."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    label: str | None = None
+    ignore: Names = ()
+    numeric: Names = ()
+    categorical: Names = ()
+    null_token: str | None = None
+    time_column: str | None = None
+    min_count: Count | None = None
+    downsample: Share = 1.0
+    sampled_at: Share = 1.0
+
+    model: Literal["lr", "poly2", "fm", "ffm", "fwfm"] = "fwfm"
+    linear: Literal["lw", "felv", "filv", "ones"] | None = None
+    dim: Annotated[int, pydantic.Field(ge=1, le=1024)] = 10
+    groups: dict[str, Names] | None = None
+    hash_size: Count | None = None
+
+    epochs: Count = 100
+    learning_rate: Annotated[float, pydantic.Field(gt=0, le=1e30)] = 0.2
+    l2: Annotated[float, pydantic.Field(ge=0, le=1e30)] = 15.0
+    batch_size: Count | None = None
+    seed: Annotated[int, pydantic.Field(ge=0, lt=2**63)] = 0
+    device: Literal["cpu", "cuda"] = "cpu"
+
+    @model_validator(mode="after")
+    def _fit_the_model(self) -> Self:
+        for name, models in OWNERS.items():
+            if getattr(self, name) and self.model not in models:
+                raise ValueError(f"{flag(name)} goes with --model {' or '.join(models)}, not {self.model}")
+        return self
+
+    @property
+    def sampling_rate(self) -> float:
+        """The share of all non-clicks that the training rows hold."""
+        return self.downsample * self.sampled_at
+
+    @property
+    def model_name(self) -> str:
+        return f"fwfm-{self.linear or 'filv'}" if self.model == "fwfm" else self.model
+
+    def kept(self) -> dict[str, Any]:
+        """What a bundle records. The device belongs to the machine."""
+        return self.model_dump(mode="json", exclude={"device"}, exclude_none=True)
+
+
+def flag(option: str) -> str:
+    return "--group" if option == "groups" else "--" + option.replace("_", "-")
+
+
+def read_options(given: Mapping[str, Any], like: Manifest | None = None) -> Options:
+    """`given` over the options of `like`, over the defaults."""
+    given = {name: value for name, value in given.items() if value is not None}
+    earlier = like.training.options if like and like.training else {}
+    # Its fields say what became of each column, and its model's own options do not suit another.
+    dropped = (*COLUMN_CHOICES, *(OWNERS if given.get("model") not in (None, earlier.get("model")) else ()))
+    try:
+        return Options(**{name: value for name, value in earlier.items() if name not in dropped} | given)
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        if not fault["loc"]:
+            raise FwfmError(str(fault["ctx"]["error"])) from None
+        name = str(fault["loc"][0])
+        if fault["type"] == "extra_forbidden":
+            raise FwfmError(
+                f"there is no option {name!r}; there are {', '.join(Options.model_fields)}"
+            ) from None
+        raise FwfmError(
+            f"{flag(name)} {fault['msg'].removeprefix('Input ')}, not {fault['input']!r}"
+        ) from None

@@ -1,0 +1,41 @@
+"""Disk space for what need not fit in memory."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, NamedTuple
+
+from fwfm.errors import FwfmError
+
+
+class Extent(NamedTuple):
+    start: int
+    size: int
+
+
+class Scratch:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def append(self, data: memoryview) -> Extent:
+        start, rest = self._file.tell(), data.cast("B")
+        try:
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            raise FwfmError(
+                f"cannot keep the rows in {tempfile.gettempdir()} ({error.strerror}); "
+                "set TMPDIR to a folder with more room"
+            ) from None
+        return Extent(start, data.nbytes)
+
+    def read(self, start: int, size: int) -> bytes:
+        return os.pread(self._file.fileno(), size, start)
+
+
+@contextmanager
+def open_scratch() -> Iterator[Scratch]:
+    """The file has no name, so nothing is left behind however the process ends."""
+    with tempfile.TemporaryFile(buffering=0) as file:
+        yield Scratch(file)

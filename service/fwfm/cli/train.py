@@ -1,0 +1,137 @@
+"""`fwfm train` and `fwfm compare`."""
+
+import argparse
+import json
+from dataclasses import asdict
+from typing import Any
+
+from fwfm.errors import FwfmError
+
+
+def register(commands: Any) -> None:
+    train, model = _parser(commands, "train", "train a model on a click log and write its bundle")
+    train.add_argument("--out", required=True, metavar="BUNDLE", help="the directory to create")
+    model.add_argument("--model", choices=["lr", "poly2", "fm", "ffm", "fwfm"], help="default: fwfm")
+    model.add_argument(
+        "--linear", choices=["lw", "felv", "filv", "ones"], help="FwFM's linear term (default: filv)"
+    )
+    model.add_argument("--hash-size", type=int, metavar="N", help="slots for Poly2's pairs or FFM's features")
+    train.set_defaults(run=_train)
+
+    compare, model = _parser(commands, "compare", "train every model on one split and compare them")
+    model.add_argument(
+        "--models", type=_names, action="extend", metavar="A,B", help="only these, such as lr,fwfm-filv"
+    )
+    compare.set_defaults(run=_compare)
+
+
+def _parser(commands: Any, name: str, summary: str) -> tuple[argparse.ArgumentParser, Any]:
+    # Options that are not given stay absent, so that --like can supply them.
+    parser = commands.add_parser(name, help=summary, description=summary, argument_default=argparse.SUPPRESS)
+    parser.add_argument(
+        "data", nargs="+", metavar="DATA", help="CSV, TSV, Parquet, JSON Lines or libffm files, or folders"
+    )
+    parser.add_argument("--like", metavar="BUNDLE", help="keep that model's fields, kinds and options")
+    parser.add_argument("--json", action="store_true", default=False, help="print the result as JSON")
+
+    add = parser.add_argument_group("rows").add_argument
+    add("--valid", action="append", metavar="FILE", help="rows for early stopping (default: a tenth of DATA)")
+    add("--test", action="append", metavar="FILE", help="rows that are only measured")
+    add("--time-column", metavar="COLUMN", help="validate on the latest rows, not on random ones")
+    add("--downsample", type=float, metavar="RATE", help="keep this share of the non-clicks in training")
+    add(
+        "--sampled-at",
+        type=float,
+        metavar="RATE",
+        help="DATA already holds only this share of its non-clicks",
+    )
+
+    add = parser.add_argument_group("columns").add_argument
+    add("--label", metavar="COLUMN", help="the clicks (default: found by name or by values)")
+    for option, meaning in {
+        "--ignore": "columns to leave out",
+        "--numeric": "columns to bucket (default: those that hold fractions)",
+        "--categorical": "columns to keep as categories, whatever they look like",
+    }.items():
+        add(option, type=_names, action="extend", metavar="A,B", help=meaning)
+    add("--null-token", metavar="TEXT", help=r"a cell that means missing, such as '\N'")
+    add(
+        "--min-count",
+        type=int,
+        metavar="N",
+        help="rarer features become NULL (default: 2, more for large logs)",
+    )
+
+    model = parser.add_argument_group("model")
+    model.add_argument("--dim", type=int, metavar="K", help="size of the embeddings (default: 10)")
+    model.add_argument(
+        "--group",
+        dest="groups",
+        type=_group,
+        action="extend",
+        nargs="+",
+        metavar="NAME=A,B",
+        help="a group of fields; FwFM learns a weight for each pair of groups",
+    )
+
+    add = parser.add_argument_group("optimiser").add_argument
+    add("--epochs", type=int, metavar="N", help="at most so many; it stops early (default: 100)")
+    add("--learning-rate", "--lr", type=float, metavar="X", help="Adagrad's step size (default: 0.2)")
+    add(
+        "--l2",
+        type=float,
+        metavar="X",
+        help="the penalty, against the loss summed over all rows (default: 15)",
+    )
+    add("--batch-size", type=int, metavar="N", help="default: 64 to 2048, by the number of rows")
+    add("--seed", type=int, metavar="N", help="the same seed gives the same model (default: 0)")
+    add("--device", choices=["cpu", "cuda"], help="default: cpu")
+    return parser, model
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _group(text: str) -> tuple[str, list[str]]:
+    name, _, members = text.partition("=")
+    if not name or not _names(members):
+        raise argparse.ArgumentTypeError(f"write a group as NAME=A,B, not {text!r}")
+    return name, _names(members)
+
+
+def _options(args: argparse.Namespace) -> dict[str, Any]:
+    options = {name: value for name, value in vars(args).items() if name not in ("run", "json")}
+    if "groups" in options:
+        options["groups"] = dict(args.groups)
+        if len(options["groups"]) < len(args.groups):
+            raise FwfmError("two groups have the same name; give each --group its own")
+    return options
+
+
+def _train(args: argparse.Namespace) -> None:
+    from fwfm_export.training.run import train
+
+    trained = train(**_options(args))
+    parts = {"valid": trained.valid, "test": trained.test}
+    if args.json:
+        result: dict[str, Any] = {name: metrics and metrics.model_dump() for name, metrics in parts.items()}
+        result |= {name: getattr(trained, name) for name in ("parameters", "epochs", "rows_per_second")}
+        print(json.dumps(result))
+        return
+    print(f"{trained.manifest.model}: {trained.parameters:,} parameters, {trained.epochs} epochs")
+    for name, metrics in parts.items():
+        if metrics:
+            auc, ratio = (
+                "undefined" if x is None else f"{x:.4f}" for x in (metrics.auc, metrics.calibration)
+            )
+            print(
+                f"{name}: AUC {auc}, log loss {metrics.log_loss:.4f}, calibration {ratio}, {metrics.rows:,} rows"
+            )
+
+
+def _compare(args: argparse.Namespace) -> None:
+    from fwfm_export.analysis.compare import as_table, compare
+
+    results = compare(**_options(args))
+    print(json.dumps([asdict(result) for result in results]) if args.json else as_table(results))
