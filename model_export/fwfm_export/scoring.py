@@ -76,11 +76,15 @@ def evaluate(
     null_token: str | None = None,
 ) -> Metrics:
     """Quality on labelled rows, which hold the share `sampled_at` of their non-clicks."""
+    check_sampled_at(sampled_at)
+    return measure(*labelled_scores(bundle, data, label=label, null_token=null_token), sampled_at)
+
+
+def check_sampled_at(sampled_at: float) -> None:
     if not 0 < sampled_at <= 1:
         raise FwfmError(
             f"--sampled-at is the share of non-clicks kept: above 0 and at most 1, not {sampled_at}"
         )
-    return measure(*labelled_scores(bundle, data, label=label, null_token=null_token), sampled_at)
 
 
 def labelled_scores(

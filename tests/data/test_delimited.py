@@ -115,13 +115,22 @@ def test_the_null_token_is_missing(write, read):
 
 
 @pytest.mark.parametrize("label", [["1"], []])
-def test_criteo_files_need_no_header(label, write, read):
+@pytest.mark.parametrize("dialect", [{"delimiter": "\t"}, {"delimiter": ";", "quoting": csv.QUOTE_ALL}])
+@pytest.mark.parametrize("title", ["", "Day 0\n\n"])
+def test_criteo_files_need_no_header(label, dialect, title, write, read):
     row = [*label, "", "-1", *"12345678901", *["68fd1e64"] * 25, ""]
-    path = write(("\t".join(row) + "\n") * 2, "day_0")
+    path = write(title + saved([row, row], **dialect), "day_0")
     table = open_table(path)
     assert table.numeric == [f"I{i}" for i in range(1, 14)]
     assert ("label" in table) == bool(label)
     assert read(path, ["I1", "I2", "C1", "C26"]) == [(None, "-1", "68fd1e64", None)] * 2
+
+
+@pytest.mark.parametrize("names", [["label", *map(str, range(39))], ["y", *(f"f{i}" for i in range(39))]])
+def test_a_header_above_criteo_shaped_rows_is_kept(names, write):
+    row = ["1", *"1234567890123", *["68fd1e64"] * 26]
+    table = open_table(write(saved([names, row, row], delimiter="\t")))
+    assert (table.columns, table.numeric) == (names, [])
 
 
 cells = st.text(st.sampled_from(list('ab1é,;\t" \n\r\x00\ufeff')), max_size=4)

@@ -91,6 +91,11 @@ def test_a_bad_json_line_is_named(line, message, write, read):
         read(write('{"a": 1}\n\n' + line, "log.jsonl"))
 
 
+def test_a_key_spelt_in_two_ways_is_refused(write):
+    with pytest.raises(FwfmError, match="both the keys 'site' and 'Site'"):
+        open_table(write('{"site": 1}\n{"Site": 2}\n'))
+
+
 def test_libffm_gives_indices_or_values(write, read):
     path = write("1 0:5:1 2:9:0.5\r\n\n-1\t2:9:3  0:6:1 10:18446744073709551615:1\n0\n")
     table = open_table(path)

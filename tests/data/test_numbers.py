@@ -1,6 +1,8 @@
 import pytest
 
 from fwfm.errors import FwfmError
+from fwfm.model.manifest import Field
+from fwfm.model.values import features
 from fwfm_export.data import files, open_table
 
 
@@ -11,7 +13,7 @@ def column(write, values):
 @pytest.mark.parametrize(
     ("written", "meant"),
     [
-        (["12,5", "-0,125", "3", "1,5E+03"], [12.5, -0.125, 3, 1500]),
+        (["12,5", "−0,125", "3", "1,5E+03"], [12.5, -0.125, 3, 1500]),
         (["1,234", "2,5"], [1.234, 2.5]),
         (["1.234", "2,5"], [1234, 2.5]),
         (["1,234", "2.5"], [1234, 2.5]),
@@ -43,6 +45,15 @@ def test_a_mark_that_shows_too_late_is_refused(write, read, monkeypatch):
 
 def test_other_text_and_other_columns_stay_as_they_are(write, read):
     assert read(write("a;b\n1,5;1,2,3\n2,5;n/a\n"), numeric=["b"]) == [("1,5", "1,2,3"), ("2,5", "n/a")]
+
+
+def test_text_that_is_no_number_is_quoted_with_its_line(write):
+    (batch,) = open_table(column(write, ["1,5", "n/a"])).batches(["price"], numeric=["price"])
+    with (
+        pytest.raises(FwfmError, match=r"line 3, column 'price': 'n/a' is no number.*--null-token"),
+        batch.locating(),
+    ):
+        features(Field(name="price", transform="buckets", edges=(1,)), batch.frame["price"])
 
 
 def test_columns_with_decimal_commas_are_found(write):

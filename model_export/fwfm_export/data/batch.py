@@ -27,4 +27,8 @@ class Batch:
         try:
             yield
         except BadValue as error:
-            raise FwfmError(f"{self.where(error.row or 0)}, column {error.field!r}: {error.reason}") from None
+            row, reason = error.row or 0, error.reason
+            if error.kind == "float_parsing" and error.field in self.frame.columns:
+                value = str(self.frame.get_column(error.field)[row])[:40]
+                reason = f"{value!r} is no number; correct it, or give it as --null-token if it means missing"
+            raise FwfmError(f"{self.where(row)}, column {error.field!r}: {reason}") from None

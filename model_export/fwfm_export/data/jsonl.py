@@ -14,13 +14,15 @@ from fwfm.errors import BadValue, FwfmError
 from fwfm.model.manifest import Field
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.files import File
+from fwfm_export.data.names import fold
 from fwfm_export.data.source import Source, Wanted
 
 MAX_KEYS = 10_000
 
 
-def recognises(head: str) -> bool:
-    return bool(re.match(r'\s*(\[\s*)?\{\s*["}]', head))
+def recognises(first_lines: list[str]) -> bool:
+    opens = re.match(r'\[?\s*\{\s*("|\}|$)', "".join(first_lines))
+    return bool(opens or re.fullmatch(r'\{\s*".*\}', first_lines[-1].strip()))
 
 
 class JsonLines(Source):
@@ -44,6 +46,10 @@ class JsonLines(Source):
         if not keys:
             raise FwfmError(f"{file.name} holds only empty objects")
         self.columns = list(keys)
+        spellings: dict[str, str] = {}
+        for key in keys:  # rows with the other spelling would pass for rows without a value
+            if (other := spellings.setdefault(fold(key), key)) != key:
+                raise FwfmError(f"{file.name} has both the keys {other!r} and {key!r}; use one spelling")
 
     def read(self, wanted: Wanted) -> Iterator[Batch]:
         row_type = self._row_type(wanted.columns, closed=False)

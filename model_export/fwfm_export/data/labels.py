@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from fwfm.errors import FwfmError
 from fwfm_export.data.batch import Batch
-from fwfm_export.data.table import Table, fold
+from fwfm_export.data.names import fold
+from fwfm_export.data.table import Table
 
 NAMES = {"label", "labels", "click", "clicks", "clicked", "isclick", "isclicked", "clk", "target", "y"}
 SPELLINGS = "0/1, -1/1 or true/false"

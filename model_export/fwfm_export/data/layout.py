@@ -13,10 +13,10 @@ from fwfm.errors import FwfmError
 
 SEPARATORS = "\t;|\x01,"  # a tie goes to the first: values hold commas more often than tabs
 SAMPLE_ROWS = 200
-VALUE = re.compile(r"[-+]?\d+([.,]\d+)?|true|false", re.IGNORECASE)
+VALUE = re.compile(r"[-+]?\d+([.,]\d+)*(E[-+]\d+)?|true|false", re.IGNORECASE)
 CRITEO_COUNTS = tuple(f"I{i}" for i in range(1, 14))
 CRITEO_FIELDS = (*CRITEO_COUNTS, *(f"C{i}" for i in range(1, 27)))
-CRITEO_ROW = re.compile(r"(?P<label>[01]\t)?((-?\d+(\.0)?)?\t){13}(([0-9a-f]{8})?\t){25}([0-9a-f]{8})?")
+HASH = re.compile(r"[0-9a-f]{8}")
 
 
 @dataclass(frozen=True)
@@ -45,16 +45,17 @@ class Row(NamedTuple):
 
 
 def find_layout(file: str, head: str) -> Layout:
-    if criteo := CRITEO_ROW.fullmatch(head.lstrip("\r\n").splitlines()[0]):
-        names = ("label", *CRITEO_FIELDS) if criteo["label"] else CRITEO_FIELDS
-        return Layout("\t", names, numeric=CRITEO_COUNTS)
-    separator, rows = _split(head)
+    splits = {separator: _rows(head, separator) for separator in SEPARATORS if separator in head}
+    for separator, rows in splits.items():
+        if rows and (criteo := _criteo(separator, rows)):
+            return criteo
+    separator, rows = _best_split(head, splits)
     if not rows:
         raise FwfmError(f"{file}: found no row of column names at its start")
     header = _header(rows)
     below = rows[rows.index(header) + 1 :]
-    numbered = header.cells == [str(i) for i in range(len(header.cells))]
-    if any(header.values) and not numbered and any(row.values == header.values for row in below):
+    like_data = any(header.values) and any(row.values == header.values for row in below)
+    if not _numbered(header) and (like_data or 2 * sum(header.values) > header.filled):
         raise FwfmError(
             f"{file}, line {header.first_line}: values where column names belong; add a header row"
         )
@@ -65,6 +66,38 @@ def find_layout(file: str, head: str) -> Layout:
     written = io.StringIO(head, newline="").readlines()[header.first_line - 1]
     padded = written.count(separator + " ") >= len(names) - 1 > 0
     return Layout(separator, names, header.first_line, header.last_line + 1, padded)
+
+
+def _criteo(separator: str, rows: list[Row]) -> Layout | None:
+    """Criteo's logs have no header: a label (but for their test set), 13 counts and 26 hashes."""
+    width, _ = _width(rows)
+    if width < len(CRITEO_FIELDS):
+        return None
+    table = [row for row in rows if len(row.cells) == width]
+    trailing = width > 40 and not any(row.cells[-1] for row in table)
+    label = width - trailing - len(CRITEO_FIELDS)  # how many cells come before the counts
+    counts = [cell for row in table for cell in row.cells[label : label + 13]]
+    hashes = [cell for row in table for cell in row.cells[label + 13 :]]
+    first = next((row for row in rows if row.filled > 2), table[0])  # below any title
+    as_shipped = separator == "\t" and label == 1 and any(first.values[:1])
+    if label > 1 or not any(first.values[:14]) or not _mostly(VALUE, counts):
+        return None
+    if _numbered(first) or not (as_shipped or _mostly(HASH, hashes)):
+        return None
+    names = ("label",) * label + CRITEO_FIELDS + ("",) * trailing
+    return Layout(separator, names, data_line=first.first_line, numeric=CRITEO_COUNTS)
+
+
+def _mostly(pattern: re.Pattern[str], cells: list[str]) -> bool:
+    return 2 * sum(bool(pattern.fullmatch(cell)) for cell in cells) >= sum(map(bool, cells))
+
+
+def _numbered(row: Row) -> bool:
+    """Whether a row names columns by counting them, as pandas does: `label,0,1,2`."""
+    numbers = [cell for cell, value in zip(row.cells, row.values, strict=True) if value]
+    return len(numbers) > 2 and any(
+        numbers == [str(i + start) for i in range(len(numbers))] for start in (0, 1)
+    )
 
 
 def _rows(head: str, separator: str) -> list[Row]:
@@ -83,9 +116,8 @@ def _width(rows: list[Row]) -> tuple[int, int]:
     return max(widths.items(), key=lambda item: (item[1], item[0]), default=(0, 0))
 
 
-def _split(head: str) -> tuple[str, list[Row]]:
+def _best_split(head: str, splits: dict[str, list[Row]]) -> tuple[str, list[Row]]:
     """The separator that gives a header and leaves the fewest rows of another width, and its rows."""
-    splits = {separator: _rows(head, separator) for separator in SEPARATORS if separator in head}
 
     def merit(separator: str) -> tuple[bool, bool, int]:
         rows = splits[separator]

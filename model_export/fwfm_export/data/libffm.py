@@ -25,9 +25,8 @@ FEATURE = pl.Schema({"field": pl.Int32, "index": pl.UInt64, "value": pl.Float64}
 SPACES_TO_LINES = bytes.maketrans(b" \t", b"\n\n")
 
 
-def recognises(head: str) -> bool:
-    first = head.strip().splitlines()[0].strip()
-    return ":" in first and bool(re.match(LINE, first))
+def recognises(first_lines: list[str]) -> bool:
+    return any(":" in line and re.match(LINE, line.strip()) for line in first_lines)
 
 
 class Libffm(Source):

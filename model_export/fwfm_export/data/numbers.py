@@ -42,7 +42,7 @@ class NumberStyle:
             and (self.marks or not column.str.contains(".", literal=True).any())
         ):
             return column
-        text = column.str.strip_chars()
+        text = column.str.strip_chars().str.replace("−", "-", literal=True)
         comma, point = text.str.contains(WITH_COMMA), text.str.contains(WITH_POINT)
         self.marks |= {mark for mark, sure in ((",", comma & ~point), (".", point & ~comma)) if sure.any()}
         either = comma & point & text.str.contains("[,.]")

@@ -1,13 +1,9 @@
 """Any number of files, in any mix of formats, as one table whose columns go by name."""
 
-import difflib
 import os
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 import polars as pl
 
@@ -16,6 +12,7 @@ from fwfm_export.data import jsonl, libffm, parquet
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.delimited import Delimited
 from fwfm_export.data.files import File, find_files
+from fwfm_export.data.names import matching, resolve
 from fwfm_export.data.numbers import NumberStyle, has_decimal_commas
 from fwfm_export.data.source import Source, Wanted
 
@@ -42,21 +39,10 @@ def _open_source(file: File) -> Source:
         head = text.read(HEAD).decode()
     if not head.strip():
         raise FwfmError(f"{file.name} is empty")
-    if jsonl.recognises(head):
+    first_lines = head.strip().splitlines()[:2]  # two, so that a stray first line is reported as such
+    if jsonl.recognises(first_lines):
         return jsonl.JsonLines(file)
-    return libffm.Libffm(file) if libffm.recognises(head) else Delimited(file, head)
-
-
-@lru_cache(maxsize=1 << 14)
-def fold(name: str) -> str:
-    """What is left of a column's name without letter case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def _matches(name: str, columns: Sequence[str]) -> list[str]:
-    if name in columns:
-        return [name] * columns.count(name)
-    return [column for column in columns if fold(column) == fold(name)]
+    return libffm.Libffm(file) if libffm.recognises(first_lines) else Delimited(file, head)
 
 
 def _columns(source: Source) -> list[str]:
@@ -75,11 +61,11 @@ class Table:
         self.numeric = [name for name in self.columns if name in declared]
 
     def __contains__(self, name: str) -> bool:
-        return bool(_matches(name, self.columns))
+        return bool(matching(name, self.columns))
 
     def resolve(self, name: str) -> str:
         """The column that `name` means, whatever its letter case and spaces."""
-        return _resolve(name, self.columns, self.name)
+        return resolve(name, self.columns, self.name)
 
     def dtype(self, name: str) -> pl.DataType:
         """The type that all files give this column; text if they differ."""
@@ -106,8 +92,8 @@ class Table:
         columns = _columns(source)
         spellings = {
             name: None
-            if source.sparse and not _matches(name, columns) and (name in self or source.implies(name))
-            else _resolve(name, columns, source.file.name)
+            if source.sparse and not matching(name, columns) and (name in self or source.implies(name))
+            else resolve(name, columns, source.file.name)
             for name in names
         }
         uses = Counter(spellings.values())
@@ -147,15 +133,3 @@ class Table:
             return column
         is_null = column.cast(pl.String).str.strip_chars() == self.null_token
         return column.set(is_null.fill_null(False), None) if is_null.any() else column
-
-
-def _resolve(name: str, columns: Sequence[str], where: str) -> str:
-    matches = _matches(name, columns)
-    if len(matches) > 1:
-        raise FwfmError(f"{where} has {len(matches)} columns named {name!r}; rename all but one")
-    if not matches:
-        listed = ", ".join(repr(column[:40]) for column in columns[:12]) + (", ..." if columns[12:] else "")
-        near = difflib.get_close_matches(name, columns, n=1, cutoff=0.75)
-        hint = f"the nearest is {near[0]!r}" if near else f"its columns are {listed}"
-        raise FwfmError(f"{where} has no column {name!r}; {hint}")
-    return matches[0]

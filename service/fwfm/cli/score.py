@@ -12,16 +12,7 @@ def register(commands: Any) -> None:
     score.add_argument("--out", default="-", metavar="FILE", help=f"{OUT_FORMATS} (default: standard output)")
     score.set_defaults(run=_score)
 
-    evaluate = _scoring_parser(commands, "evaluate", "measure a model on rows with known clicks")
-    evaluate.add_argument("--label", metavar="COLUMN", help="the clicks (default: the model's label)")
-    evaluate.add_argument(
-        "--sampled-at",
-        type=float,
-        default=1.0,
-        metavar="RATE",
-        help="DATA holds only this share of its non-clicks",
-    )
-    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    evaluate = labelled_parser(commands, "evaluate", "measure a model on rows with known clicks")
     evaluate.set_defaults(run=_evaluate)
 
     summary = "write a generated click log, for trying things"
@@ -43,6 +34,21 @@ def _scoring_parser(commands: Any, name: str, summary: str) -> argparse.Argument
     parser.add_argument(
         "--null-token", metavar="TEXT", help="a cell that means missing (default: as in training)"
     )
+    return parser
+
+
+def labelled_parser(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    """For a command that holds a model against known clicks."""
+    parser = _scoring_parser(commands, name, summary)
+    parser.add_argument("--label", metavar="COLUMN", help="the clicks (default: the model's label)")
+    parser.add_argument(
+        "--sampled-at",
+        type=float,
+        default=1.0,
+        metavar="RATE",
+        help="DATA holds only this share of its non-clicks",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
     return parser
 
 

@@ -1,0 +1,33 @@
+"""Matches the names of columns as people retype them."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+
+from fwfm.errors import FwfmError
+
+
+@lru_cache(maxsize=1 << 14)
+def fold(name: str) -> str:
+    """What is left of a column's name without letter case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def matching(name: str, columns: Sequence[str]) -> list[str]:
+    if name in columns:
+        return [name] * columns.count(name)
+    return [column for column in columns if fold(column) == fold(name)]
+
+
+def resolve(name: str, columns: Sequence[str], where: str) -> str:
+    matches = matching(name, columns)
+    if len(matches) > 1:
+        raise FwfmError(f"{where} has {len(matches)} columns named {name!r}; rename all but one")
+    if not matches:
+        listed = ", ".join(repr(column[:40]) for column in columns[:12]) + (", ..." if columns[12:] else "")
+        near = difflib.get_close_matches(name, columns, n=1, cutoff=0.75)
+        hint = f"the nearest is {near[0]!r}" if near else f"its columns are {listed}"
+        raise FwfmError(f"{where} has no column {name!r}; {hint}")
+    return matches[0]
