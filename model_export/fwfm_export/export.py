@@ -86,7 +86,7 @@ def write_bundle(
         _compare_with_torch(exported, network, sampling_rate)
         if check:
             check(exported)
-        bundle.flush(staged)
+        bundle.flush(*staged.iterdir(), staged)
         refuse_existing(out)
         staged.rename(out)
     finally:

@@ -84,9 +84,9 @@ def copy_verified(bundle: Path, private: Path) -> Manifest:
     return manifest
 
 
-def flush(bundle: Path) -> None:
-    """Put a bundle on the disk before it is renamed into place, so that a power cut cannot leave half of it."""
-    for path in (*bundle.iterdir(), bundle):
+def flush(*paths: Path) -> None:
+    """Put files and folders on the disk, so that a power cut after a rename cannot leave half of them."""
+    for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)

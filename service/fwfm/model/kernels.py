@@ -7,8 +7,19 @@ fingerprint (0 where empty) and its id. The fingerprint and the probing order ar
 import numpy as np
 from numpy.typing import NDArray
 
-from fwfm.model.native import float_of_bits, kernel, load8, load32, load64, prefetch, shift_right, step
-from fwfm.model.native import store8, store32, store64
+from fwfm.model.native import (
+    float_of_bits,
+    kernel,
+    load8,
+    load32,
+    load64,
+    prefetch,
+    shift_right,
+    step,
+    store8,
+    store32,
+    store64,
+)
 from fwfm.model.rule import ABSENT, SCALE, SCRATCH_BYTES, big_endian, feature_of
 
 Integers = NDArray[np.int64]
@@ -240,6 +251,19 @@ def pack_strings(joined: NDArray[np.uint8], lengths: NDArray[np.uint32], out: ND
     for length in lengths:
         to = write_string(to, start, np.int64(length))
         start += np.int64(length)
+
+
+@kernel
+def pack_prefixed(data: NDArray[np.uint8], count: int, out: NDArray[np.uint8]) -> bool:
+    """Likewise for strings that each follow their length. False unless `data` is exactly `count` of them."""
+    start, to = np.int64(data.ctypes.data), np.int64(out.ctypes.data)
+    end = start + len(data)
+    for _ in range(count):
+        if end - start < 4 or end - start - 4 < load32(start):
+            return False
+        to = write_string(to, start + 4, load32(start))
+        start += 4 + load32(start)
+    return bool(start == end)
 
 
 @kernel

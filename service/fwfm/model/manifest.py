@@ -96,3 +96,15 @@ class Manifest(Record):
     def unused(self) -> frozenset[str]:
         """Names that callers may send although the model does not read them."""
         return frozenset(self.ignored if self.label is None else (*self.ignored, self.label))
+
+    def summary(self) -> dict[str, Any]:
+        """What people want to know of a model, as JSON."""
+        summary = self.model_dump(mode="json", exclude={"checksums": True, "sizes": True, "example": True})
+        for field, size in zip(summary["fields"], self.sizes, strict=True):
+            field["features"] = size - 1
+        return summary
+
+    def example_request(self) -> dict[str, Any]:
+        items = list(self.example.items())
+        shared = len(items) // 2
+        return {"context": dict(items[:shared]), "instances": [dict(items[shared:])]}

@@ -14,6 +14,7 @@ from fwfm.model.kernels import Floats, Ids, Integers
 from fwfm.model.scorer import Scorer
 from fwfm.model.vocabulary import Vocabulary
 
+MAPPED_TOGETHER = 65536  # bytes that Linux maps at one page fault
 FACTOR_FROM_ROWS = 12  # with fewer candidates, computing the context apart costs more than it saves
 
 
@@ -40,6 +41,8 @@ class Model:
         table = np.load(folder / bundle.TABLE, mmap_mode="r", allow_pickle=False)
         self.vocabulary = Vocabulary(manifest.fields, manifest.sizes, table, required)
         self.scorer = Scorer(folder, self.vocabulary.scaled)
+        row_bytes = (folder / bundle.WEIGHTS).stat().st_size // self.vocabulary.size
+        self._rows_mapped_together = max(MAPPED_TOGETHER // max(row_bytes, 1), 1)
         self._unused = manifest.unused
 
     @property
@@ -70,6 +73,14 @@ class Model:
             counts = np.empty((2, len(self.manifest.fields)), np.int64)
         factor = factor and candidates.rows >= FACTOR_FROM_ROWS and self.scorer.factors_context
         return self.vocabulary.look_up(candidates, factor, counts)
+
+    def warm(self) -> None:
+        """Map in the tables' pages, which the first requests would otherwise wait for."""
+        table, n = self.vocabulary.table, len(self.manifest.fields)
+        table["id"][:: MAPPED_TOGETHER // table.itemsize].sum()
+        ids = np.arange(0, self.vocabulary.size, self._rows_mapped_together, dtype=np.int32)
+        ids = np.resize(ids, (len(ids) // n + 1, n))
+        self.scorer.probabilities(ids, np.ones(ids.shape, np.float32))
 
     def explanations(self, ids: Ids, scales: Floats) -> list[Explanation]:
         names = self.manifest.names

@@ -1,24 +1,29 @@
 """Python values and data frames' columns as MessagePack, the one form that the kernels read."""
 
+import struct
 import sys
 from typing import Any
 
 import msgspec
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from fwfm.model import kernels
-from fwfm.model.rule import ABSENT_TAG
+from fwfm.model.rule import ABSENT_TAG, INEXACT_TAG
 
 ABSENT = msgspec.Raw(bytes([ABSENT_TAG]))
 PADDING = " " * 8  # the kernels load whole words
+FLOAT32_EXACT_BELOW = 2**24
 BULK_ROWS = 2000  # below this, Polars' cost per call outweighs what it saves per value
 
 
 def _plain(value: Any) -> Any:
     """What stands for a value that msgspec cannot pack. A list makes the kernels refuse it by name."""
     if isinstance(value, np.float32 | np.float16):
-        return float(str(value)) if abs(value) < 2**24 else float(value)  # widening would invent digits
+        if abs(float(value)) >= FLOAT32_EXACT_BELOW:
+            return msgspec.Raw(struct.pack(">Bd", INEXACT_TAG, value))
+        return float(str(value))  # plain widening would invent digits
     if isinstance(value, np.bool_):
         return bool(value)
     for kind, plain in ((np.integer | int, int), (np.floating | float, float), (str, str.__str__)):
@@ -53,11 +58,18 @@ def packed_list(length: int, items: NDArray[np.uint8]) -> msgspec.Raw:
     return msgspec.Raw(b"".join((b"\xdd", length.to_bytes(4, "big"), items.data)))
 
 
+def _float32_cells(column: Any) -> Any:
+    numbers = np.ascontiguousarray(column, np.float32)
+    if (np.abs(numbers) >= FLOAT32_EXACT_BELOW).any():
+        return list(numbers)
+    return orjson.loads(orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY))  # `_plain`, in bulk
+
+
 def _polars_cells(series: Any) -> Any:
     import polars as pl
 
     if series.dtype in (pl.Float32, pl.Float16):
-        return list(series.to_numpy())
+        return _float32_cells(series.to_numpy())
     if series.dtype.is_temporal() or series.dtype.is_decimal() or series.dtype == pl.Binary:
         series = series.cast(pl.String)
     if series.dtype != pl.String or len(series) < BULK_ROWS:
@@ -69,14 +81,29 @@ def _polars_cells(series: Any) -> Any:
     return packed_list(len(series), items)
 
 
+class Prefixed:
+    """A column of byte strings that lie end to end, each after its length as 4 little-endian bytes."""
+
+    def __init__(self, data: NDArray[np.uint8], length: int) -> None:
+        items = np.empty(len(data) + min(length, len(data)), np.uint8)
+        if not kernels.pack_prefixed(data, length, items):
+            raise ValueError("the lengths do not add up")
+        self.length, self.packed = length, packed_list(length, items)
+
+    def __len__(self) -> int:
+        return self.length
+
+
 def cells_of(column: Any) -> Any:
     """A list, an array, or a pandas or Polars series, ready for `pack`."""
     if isinstance(column, list | tuple):
         return column
+    if isinstance(column, Prefixed):
+        return column.packed
     if type(column).__module__.startswith("polars"):
         return _polars_cells(column)
-    if str(column.dtype).lower() in ("float32", "float16", "float[pyarrow]"):
-        return list(np.asarray(column, dtype=str(column.dtype).lower().replace("[pyarrow]", "32")))
+    if column.dtype.kind == "f" and column.dtype.itemsize < 8:
+        return _float32_cells(column)
     if column.dtype.kind == "M":
         return [None if text == "NaT" else text for text in map(str, column)]
     return column.tolist()

@@ -30,6 +30,7 @@ STRING, SIGNED, UNSIGNED, FLOAT, BOOLEAN, NOTHING = range(6)
 ABSENT, NOT_SCALAR, NOT_FINITE, LOST_DIGITS, NOT_A_NUMBER, TOO_LARGE = range(-1, -7, -1)
 
 ABSENT_TAG = 0xC1  # the one byte that MessagePack leaves unused
+INEXACT_TAG = 0xCA  # here a double, widened from a float32 too large to hold every integer
 LONGEST_NUMBER = 400  # characters; enough for any double written out in full
 SCRATCH_BYTES = LONGEST_NUMBER + 16
 LARGEST_SCALE = 1e12  # products of two such numbers stay finite in float32
@@ -64,9 +65,9 @@ def unpack(at: int) -> tuple[int, int, int, int]:
     if 0xD0 <= tag <= 0xD3:
         size = 1 << (tag - 0xD0)
         return SIGNED, swap_bytes(load64(at + 1)) >> (64 - 8 * size), 0, at + 1 + size
-    if tag == 0xCB:
+    if tag in (0xCB, INEXACT_TAG):
         bits = big_endian(at + 1, 8)
-        return NOTHING if math.isnan(float_of_bits(bits)) else FLOAT, bits, 0, at + 9
+        return NOTHING if math.isnan(float_of_bits(bits)) else FLOAT, bits, int(tag == INEXACT_TAG), at + 9
     if tag == 0xC0:
         return NOTHING, 0, 0, at + 1
     if tag | 1 == 0xC3:
@@ -230,7 +231,7 @@ def feature_of(at: int, transform: int, edges: int, edge_count: int, scratch: in
         number = float(bucket_of(number, edges, edge_count))
     elif transform == LOG_SQUARED:
         number = float(int(math.log(number) ** 2 if number > 2 else max(number, -(2.0**62))))
-    elif abs(number) >= 2.0**53:
+    elif abs(number) >= 2.0**53 or (kind == FLOAT and length and transform <= EXACT):
         if kind == FLOAT:
             return 0, LOST_DIGITS, after
         start, length = canonical(bits, length, scratch)  # a 64-bit id keeps all its digits

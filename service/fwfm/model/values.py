@@ -19,7 +19,7 @@ FAULTS = {
     rule.NOT_SCALAR: ("a value must be a string, a number, true, false or null", "value_type"),
     rule.NOT_FINITE: ("a number must be finite", "finite_number"),
     rule.LOST_DIGITS: (
-        "a float of 2^53 or more has lost digits; give it as an integer or a string",
+        "a float this large has lost digits; give the id as an integer or a string",
         "value_error",
     ),
     rule.NOT_A_NUMBER: ("this field is numeric, and the value is no number", "float_parsing"),

@@ -1,0 +1,105 @@
+"""The server's options. Each is also an environment variable. Light to import, for `--help`."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+from annotated_types import Ge, Gt, Le, Predicate
+
+from fwfm.errors import FwfmError
+
+
+def is_url_safe(name: str) -> bool:
+    return name.isascii() and name.translate(str.maketrans("", "", "-_.")).isalnum()
+
+
+def option(default: Any, metavar: str, description: str) -> Any:
+    return field(default=default, metadata={"metavar": metavar, "help": description})
+
+
+Count = Annotated[int, Ge(1)]
+Seconds = Annotated[float, Gt(0), Le(86400)]
+
+
+@dataclass(frozen=True)
+class Settings:
+    path: Path
+    host: str = option("127.0.0.1", "HOST", "the address to listen on")
+    port: Annotated[int, Ge(0), Le(65535)] = option(8000, "PORT", "the port to listen on")
+    workers: Count | None = option(None, "N", "scoring processes (default: the CPUs this process may use)")
+    name: Annotated[str, Predicate(is_url_safe)] = option(
+        "fwfm", "NAME", "the model's name in /v1 and /v2 paths"
+    )
+    ignore_field: tuple[str, ...] = option((), "NAME", "accept and ignore this name in requests; repeatable")
+    require_field: tuple[str, ...] = option(
+        (), "NAME", "refuse requests without this key, or `all`; repeatable"
+    )
+    max_body_bytes: Count = option(16 * 2**20, "N", "the largest request body")
+    max_instances: Count = option(10_000, "N", "the most candidates in a request")
+    max_explain_instances: Count = option(100, "N", "the same for /explain")
+    max_queue_ms: Count = option(2000, "MS", "refuse work that has waited this long")
+    max_queue_bytes: Count = option(256 * 2**20, "N", "refuse work while a worker holds this much unanswered")
+    grace_seconds: Annotated[float, Ge(0), Le(86400)] = option(5, "S", "keep serving this long after SIGTERM")
+    keep_alive_seconds: Seconds = option(
+        620, "S", "close idle connections; keep it above the load balancer's"
+    )
+    read_timeout_seconds: Seconds = option(10, "S", "close connections that take this long to send a request")
+    ssl_certfile: Path | None = option(None, "FILE", "serve HTTPS with this certificate chain")
+    ssl_keyfile: Path | None = option(None, "FILE", "the certificate's private key")
+    ssl_ca_certs: Path | None = option(
+        None, "FILE", "require client certificates signed by these authorities"
+    )
+    # Secrets come from the environment alone: any user of the machine can read a command line.
+    ssl_keyfile_password: str | None = field(default=None, repr=False)
+    api_key: str | None = field(default=None, repr=False)
+
+
+def read_settings(given: Mapping[str, Any], environment: Mapping[str, str] = os.environ) -> Settings:
+    """Options that were `given` win over FWFM_* variables."""
+    from pydantic import TypeAdapter, ValidationError
+
+    values: dict[str, Any] = {}
+    sources = {}
+    for each in fields(Settings):
+        value, sources[each.name] = given.get(each.name), f"--{each.name.replace('_', '-')}"
+        if value is None:
+            sources[each.name] = f"FWFM_{each.name.upper()}"
+            value = environment.get(sources[each.name], "").strip() or None
+        if each.name == "port" and str(value).startswith("tcp://"):
+            continue  # Kubernetes sets this for a Service named fwfm
+        if value is not None and each.default == ():
+            value = [
+                name.strip() for name in (value if isinstance(value, str) else ",".join(value)).split(",")
+            ]
+        if value is not None:
+            values[each.name] = value
+    if "path" not in values:
+        raise FwfmError("give the bundle or model folder to serve as PATH or FWFM_PATH, or try `fwfm demo`")
+    if "FWFM_API_KEY" in environment and "api_key" not in values:
+        raise FwfmError("FWFM_API_KEY is empty; give it a key, or unset it to serve without one")
+    if "ssl_certfile" not in values and values.keys() & {"ssl_keyfile", "ssl_ca_certs"}:
+        raise FwfmError("HTTPS needs --ssl-certfile too")
+    try:
+        return TypeAdapter(Settings).validate_python(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise FwfmError(f"{sources[str(first['loc'][0])]} {first['input']}: {first['msg']}") from None
+
+
+def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The affinity mask's CPUs, or fewer under a cgroup quota. A fraction rounds down: throttling ruins p99."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)  # versions 1 and 2
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            files = [cgroups / controllers / folder / name for name in names]
+            if all(file.exists() for file in files):
+                quota, period = " ".join(file.read_text() for file in files).split()
+                if quota not in ("max", "-1"):
+                    cpus = min(cpus, max(math.floor(int(quota) / int(period)), 1))
+    return cpus

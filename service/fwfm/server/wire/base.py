@@ -1,0 +1,128 @@
+"""What all formats share: the limit on candidates, and errors that say where they are."""
+
+import ast
+import re
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any, ClassVar, Literal
+
+import msgspec
+import numpy as np
+import orjson
+
+from fwfm.errors import InputError, Location
+from fwfm.model.candidates import Candidates
+from fwfm.model.kernels import Floats
+from fwfm.model.vocabulary import LONGEST_QUOTE, unknown_field
+from fwfm.server.refusals import Refusal, TooLarge
+from fwfm.server.settings import Settings
+
+Value = str | int | float | bool | None
+Headers = list[tuple[bytes, bytes]]
+Reply = tuple[bytes, Headers]
+Decode = Callable[[bytes], Any]
+
+JSON = (b"content-type", b"application/json")
+HARMLESS_BYTES = 32768  # cannot decode into anything large
+DECODING_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class Request(msgspec.Struct, gc=False):
+    candidates: Candidates
+    options: Any = None  # what the format's reply depends on
+
+
+def decoder(fields: list[tuple[str, Any]], strict: bool = True) -> Decode:
+    """For an object with these optional keys, and with no others if `strict`."""
+    optional = [(name, kind | None, None) for name, kind in fields]
+    return msgspec.json.Decoder(
+        msgspec.defstruct("Body", optional, forbid_unknown_fields=strict, gc=False)
+    ).decode
+
+
+@cache
+def capped_list(limit: int) -> type:
+    """Refuses a longer array at its first item too many, where msgspec's `max_length` would decode it all."""
+    slots = [(f"item{place}", msgspec.Raw, None) for place in range(limit)]
+    return msgspec.defstruct("Capped", slots, array_like=True, forbid_unknown_fields=True, gc=False)
+
+
+class Wire:
+    """One format, for one version's fields."""
+
+    INVALID: ClassVar[int] = 400
+
+    def __init__(
+        self, version: str, fields: tuple[str, ...], unused: frozenset[str], settings: Settings
+    ) -> None:
+        self.version, self.fields, self.unused, self.settings = version, fields, unused, settings
+        self.limit = settings.max_instances
+        self.limit_option = "--max-instances"
+        self.Name: Any = Literal[(*fields, *unused)]  # as a key's type, it stops decoding at an unknown one
+
+    def decode(self, body: bytes, json_length: bytes | None) -> Request:
+        raise NotImplementedError
+
+    def write(self, request: Request, probabilities: Floats) -> Reply:
+        raise NotImplementedError
+
+    def lists(self, capped: Any) -> list[tuple[str, Any]]:
+        """Where the format has one item per candidate, with `capped` for each such list."""
+        raise NotImplementedError
+
+    @classmethod
+    def write_error(cls, error: Exception) -> tuple[int, bytes]:
+        return error.status if isinstance(error, Refusal) else cls.INVALID, orjson.dumps(
+            {"error": str(error)}
+        )
+
+    def read(self, body: bytes, json_length: bytes | None) -> Request:
+        try:
+            request = self.decode(body, json_length)
+        except DECODING_ERRORS as error:
+            raise self.explained(error) from None
+        if request.candidates.rows > self.limit:
+            raise self.too_many()
+        return request
+
+    def too_many(self) -> TooLarge:
+        return TooLarge(f"a request may have at most {self.limit} candidates ({self.limit_option})")
+
+    def count_first(self, body: bytes) -> None:
+        """Refuse too many candidates before they are decoded: 16 MiB of `{},` would take gigabytes."""
+        characters = np.frombuffer(body, np.uint8)
+        most_values = self.limit * (len(self.fields) + 1)
+        if np.count_nonzero(characters == ord("{")) > self.limit or (
+            len(body) > 2 * most_values and np.count_nonzero(characters == ord(",")) > most_values
+        ):
+            try:
+                self._count(body)
+            except msgspec.ValidationError as error:
+                if str(error).startswith("Expected `array` of at most length"):
+                    raise self.too_many() from None
+                raise
+
+    @cached_property
+    def _count(self) -> Decode:
+        return decoder(self.lists(capped_list(self.limit)), strict=False)
+
+    def explained(self, error: Exception) -> InputError:
+        """msgspec gives an error's place only within its text."""
+        if not isinstance(error, msgspec.ValidationError):
+            reason = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+            return InputError((), f"the body is not valid JSON: {reason}", "json_invalid")
+        found = re.fullmatch(r"(.*?)(?: - at (`key` in )?`\$([^`]*)`)?", str(error), re.DOTALL)
+        assert found
+        reason, at_key, path = found.groups("")
+        location = path_of(path)
+        if at_key and reason.startswith("Invalid enum value "):
+            return unknown_field(location, ast.literal_eval(reason.split(" ", 3)[3]), self.fields)
+        if reason.startswith("Object contains unknown field `"):
+            return InputError(
+                (*location, reason.partition("`")[2][:-1][:LONGEST_QUOTE]), "unknown key", "extra_forbidden"
+            )
+        return InputError(location, reason[: 2 * LONGEST_QUOTE])
+
+
+def path_of(path: str) -> Location:
+    return tuple(name or int(index) for name, index in re.findall(r"\.(\w+)|\[(\d{1,9})\]", path[:200]))
