@@ -48,7 +48,7 @@ def test_a_doubtful_label_is_refused(content, message, write):
 
 
 @pytest.mark.parametrize(
-    "pair", [[0, 1], [-1, 1], [0.0, 1.0], [False, True], ["FALSE", " true "], ["0,0", "+1"]]
+    "pair", [[0, 1], [-1, 1], [0.0, 1.0], [False, True], ["FALSE", " true "], ["0,0", "+1E+00"]]
 )
 def test_every_spelling_of_a_label(pair, tmp_path):
     frame = pl.DataFrame({"click": pair, "site": ["a", "b"]})

@@ -17,7 +17,7 @@ def column(write, values):
         (["1,234", "2,5"], [1.234, 2.5]),
         (["1.234", "2,5"], [1234, 2.5]),
         (["1,234", "2.5"], [1234, 2.5]),
-        (["1.234", "2"], [1.234, 2]),
+        (["1.234", "2.000"], [1.234, 2]),
         (["1.234,5", "1\u00a0234,5", "1.234.567"], [1234.5, 1234.5, 1234567]),
         (["1,234.5", "1'234.5", "1,234,567"], [1234.5, 1234.5, 1234567]),
     ],
@@ -26,10 +26,14 @@ def test_a_column_is_read_by_the_decimal_mark_it_uses(written, meant, write, rea
     assert [float(price) for (price,) in read(column(write, written), ["price"], numeric=["price"])] == meant
 
 
-@pytest.mark.parametrize("written", [["7", "1,234"], ["2,5", "1.234", "2.5"]])
+@pytest.mark.parametrize("written", [["7", "1,234"], ["7", "1.234"], ["2,5", "1.234", "2.5"]])
 def test_an_ambiguous_number_is_refused(written, write, read):
     with pytest.raises(FwfmError, match=r"line 3, column 'price': '1.234' may be 1234 or 1\.234"):
         read(column(write, written), numeric=["price"])
+
+
+def test_a_point_is_decimal_where_commas_separate_cells(write, read):
+    assert read(write("a,b\nx,7\nx,1.234\n"), ["b"], numeric=["b"]) == [("7",), ("1.234",)]
 
 
 def test_the_mark_is_remembered_between_blocks(write, read, monkeypatch):
@@ -57,5 +61,5 @@ def test_text_that_is_no_number_is_quoted_with_its_line(write):
 
 
 def test_columns_with_decimal_commas_are_found(write):
-    table = open_table(write("a;b;c;d\n1,5;1,2,3;1.5;7\n;4,5;2;8\n"))
-    assert table.with_decimal_commas(table.columns) == ["a"]
+    table = open_table(write("a;b;c;d;e\n1,5;1,2,3;1.5;7;1,234.5\n;4,5;2;8;9\n"))
+    assert table.with_decimal_commas(table.columns) == ["a", "e"]

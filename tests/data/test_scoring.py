@@ -13,9 +13,10 @@ import fwfm
 from fwfm.cli import main
 from fwfm.errors import FwfmError
 from fwfm.model.manifest import Training
-from fwfm_export import evaluate, score
+from fwfm_export import evaluate, score, train
 from fwfm_export.data import files
 from fwfm_export.metrics import measure
+from fwfm_export.simulation import impressions
 from support.bundles import random_bundle
 from support.commands import fwfm as command
 
@@ -166,3 +167,16 @@ def test_evaluate_refuses_a_rate_that_is_no_share(rate, model, write):
 def test_evaluate_takes_no_field_for_the_label(model, write):
     with pytest.raises(FwfmError, match="no label column"):
         evaluate(model, write(f"{HEADER}\n{ROW}\nnba.com,m,7,nike,false\n"))
+
+
+def test_training_on_a_spreadsheets_file_gives_the_clean_files_model(tmp_path, write):
+    log = next(impressions(1500)).select("click", "site", "hour", pl.col("floor_price") * 1000.5)
+    saved = log.with_columns(pl.col("hour").cast(float).cast(str)).rename(lambda name: f"{name.upper()} ")
+    text = saved.write_csv(separator=";", decimal_comma=True, line_terminator="\r\n")
+    paths = write(log.write_csv(), "clean.csv"), write(f"\ufeffClicks;;;\r\n\r\n{text};;;\r\n", "saved.csv")
+    scores = []
+    for path in paths:
+        train(path, out=path.with_suffix(""), epochs=1, seed=0)
+        scores += [probabilities(path.with_suffix(""), data) for data in paths]
+    assert len(set(scores[0])) > 100
+    assert all(each == scores[0] for each in scores)

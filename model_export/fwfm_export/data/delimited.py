@@ -38,6 +38,7 @@ class Delimited(Source):
         self.layout = find_layout(file.name, head)
         self.columns = [name for name in self.layout.names if name]
         self.numeric = self.layout.numeric
+        self.continental = self.layout.separator == ";"
         self._told_of_empty_rows = False
         if self.layout.header_line > 1:
             log.info("%s: the column names are on line %d", file.name, self.layout.header_line)

@@ -15,7 +15,7 @@ NAMES = {"label", "labels", "click", "clicks", "clicked", "isclick", "isclicked"
 SPELLINGS = "0/1, -1/1 or true/false"
 CURE = f"labels are {SPELLINGS}, and --label names another column"
 RARE = 0.02
-CODES = {"0": 0, "1": 1, "-1": -1, "+1": 1, "false": 0, "true": 1}
+CODES = {-1.0: -1, 0.0: 0, 1.0: 1}
 
 
 def usual_labels(table: Table, skip: Collection[str] = ()) -> list[str]:
@@ -68,8 +68,9 @@ def _codes(values: pl.Series) -> pl.Series:
         return pl.repeat(None, len(values), dtype=pl.Int8, eager=True)
     text = values.alias("").cast(pl.String)
     spellings = text.drop_nulls().unique()
-    plain = spellings.str.strip_chars().str.to_lowercase().str.replace(r"[.,]0+$", "")
-    codes = plain.replace_strict(CODES, default=None, return_dtype=pl.Int8)
+    plain = spellings.str.strip_chars().str.to_lowercase().replace({"false": "0", "true": "1"})
+    numbers = plain.str.replace(",", ".").cast(pl.Float64, strict=False)
+    codes = numbers.replace_strict(CODES, default=None, return_dtype=pl.Int8)
     return text.replace_strict(spellings, codes, default=None, return_dtype=pl.Int8)
 
 

@@ -12,23 +12,23 @@ def _number(decimal: str, thousands: str) -> str:
     return rf"^[-+]?{whole}([{decimal}][0-9]+)?([eE][-+]?[0-9]+)?$"
 
 
-WITH_COMMA, WITH_POINT = _number(",", "."), _number(".", ",")
+STYLES = WITH_COMMA, WITH_POINT = _number(",", "."), _number(".", ",")
 
 
-def has_decimal_commas(column: pl.Series) -> bool:
-    """Whether all values are numbers, and some can only be read with a decimal comma."""
+def are_numbers_with_commas(column: pl.Series) -> bool:
+    """Whether all values are numbers, and some hold a comma."""
     if column.dtype != pl.String:
         return False
     text = column.alias("").str.strip_chars()
-    comma = text.str.contains(WITH_COMMA)
-    return bool(comma.all() and not text.str.contains(WITH_POINT).all())
+    return bool(text.str.contains(",").any() and any(text.str.contains(style).all() for style in STYLES))
 
 
 class NumberStyle:
     """Respells one column of one file. 1,234 is read by the mark that the column's other numbers use."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, continental: bool) -> None:
         self.name = name
+        self.continental = continental
         self.marks: set[str] = set()  # the decimal marks that numbers so far have proved
         self.assumed: str | None = None  # a number like 1.234, read by its point before any proof
 
@@ -51,7 +51,9 @@ class NumberStyle:
                 self._refuse(comma & ~point, f"this has a decimal comma, but {self.assumed!r} came before")
             point &= ~comma
         elif self.marks != {"."} and either.any():
-            doubtful = either if self.marks else either & text.str.contains(",")
+            # Beside whole numbers, and with semicolons between cells, 1.234 is as likely a thousand.
+            suspect = self.marks or (self.continental and not text.str.contains("[,.]").all())
+            doubtful = either if suspect else either & text.str.contains(",")
             if doubtful.any():
                 value = text.filter(doubtful)[0]
                 whole, fraction = value.replace(",", ".").split(".")

@@ -23,7 +23,7 @@ NEGATIVE_NUMBER = r"^-\d+(\.\d+)?([eE][-+]?\d+)?$"
 
 def write_frames(frames: Iterable[pl.DataFrame], out: str | os.PathLike[str]) -> None:
     """Writes at least one frame in the format that `out` ends in; "-" is CSV on standard output."""
-    if os.fspath(out) == "-":
+    if os.fspath(out) in ("-", "/dev/stdout"):
         _write_csv(frames, sys.stdout.buffer, ",")
         return
     name = Path(out).name.lower()

@@ -23,6 +23,7 @@ class Source(ABC):
     file: File
     columns: list[str]
     numeric: Sequence[str] = ()  # columns that the format itself declares to be numbers
+    continental = False  # saved as spreadsheets do where the decimal mark is a comma
     sparse = False  # whether rows leave out the columns that they have no value for
 
     def dtype(self, column: str) -> pl.DataType:

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import polars as pl
 
@@ -13,7 +14,7 @@ from fwfm_export.data.batch import Batch
 from fwfm_export.data.delimited import Delimited
 from fwfm_export.data.files import File, find_files
 from fwfm_export.data.names import matching, resolve
-from fwfm_export.data.numbers import NumberStyle, has_decimal_commas
+from fwfm_export.data.numbers import NumberStyle, are_numbers_with_commas
 from fwfm_export.data.source import Source, Wanted
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -73,9 +74,12 @@ class Table:
         return dtypes.pop() if len(dtypes) == 1 else pl.String()
 
     def with_decimal_commas(self, names: Sequence[str]) -> list[str]:
-        """Those of `names` whose first rows are numbers such as 12,5."""
-        first = next(self.batches(names), None)
-        return [name for name in names if first and has_decimal_commas(first.frame.get_column(name))]
+        """Those of `names` whose first rows are numbers such as 12,5 or 1,234.5."""
+        found: set[str] = set()
+        for source in [self.sources[0], *(each for each in self.sources[1:] if each.continental)]:
+            for batch in islice(self._read(source, self._spellings(source, names), (), False), 1):
+                found |= {column.name for column in batch.frame if are_numbers_with_commas(column)}
+        return [name for name in names if name in found]
 
     def batches(
         self, names: Sequence[str], *, numeric: Collection[str] = (), keep_empty: bool = False
@@ -111,7 +115,7 @@ class Table:
             {column for name, column in stored.items() if name in numeric},
             keep_empty,
         )
-        styles = {name: NumberStyle(name) for name in spellings if name in numeric}
+        styles = {name: NumberStyle(name, source.continental) for name in spellings if name in numeric}
         for batch in source.read(wanted):
             rows = len(batch.frame)
             columns = {}
