@@ -245,17 +245,8 @@ def write_string(to: int, start: int, length: int) -> int:
 
 
 @kernel
-def pack_strings(joined: NDArray[np.uint8], lengths: NDArray[np.uint32], out: NDArray[np.uint8]) -> None:
-    """Write the strings that lie end to end in `joined` to `out`, as MessagePack."""
-    start, to = np.int64(joined.ctypes.data), np.int64(out.ctypes.data)
-    for length in lengths:
-        to = write_string(to, start, np.int64(length))
-        start += np.int64(length)
-
-
-@kernel
 def pack_prefixed(data: NDArray[np.uint8], count: int, out: NDArray[np.uint8]) -> bool:
-    """Likewise for strings that each follow their length. False unless `data` is exactly `count` of them."""
+    """Write strings that each follow their length as MessagePack. False unless `data` is `count` of them."""
     start, to = np.int64(data.ctypes.data), np.int64(out.ctypes.data)
     end = start + len(data)
     for _ in range(count):

@@ -10,12 +10,13 @@ import orjson
 from numpy.typing import NDArray
 
 from fwfm.model import kernels
+from fwfm.model.arrow import packed_strings
 from fwfm.model.rule import ABSENT_TAG, INEXACT_TAG
 
 ABSENT = msgspec.Raw(bytes([ABSENT_TAG]))
 PADDING = " " * 8  # the kernels load whole words
 FLOAT32_EXACT_BELOW = 2**24
-BULK_ROWS = 2000  # below this, Polars' cost per call outweighs what it saves per value
+BULK_ROWS = 256  # below this, Polars' cost per call outweighs what it saves per value
 
 
 def _plain(value: Any) -> Any:
@@ -70,15 +71,11 @@ def _polars_cells(series: Any) -> Any:
 
     if series.dtype in (pl.Float32, pl.Float16):
         return _float32_cells(series.to_numpy())
-    if series.dtype.is_temporal() or series.dtype.is_decimal() or series.dtype == pl.Binary:
+    if series.dtype.is_temporal() or series.dtype in (pl.Decimal, pl.Binary, pl.Categorical, pl.Enum):
         series = series.cast(pl.String)
-    if series.dtype != pl.String or len(series) < BULK_ROWS:
-        return series.to_list()
-    series = series.fill_null("")
-    joined = np.frombuffer(series.str.join("").cast(pl.Binary).item(), np.uint8)
-    items = np.empty(len(joined) + 5 * len(series), np.uint8)
-    kernels.pack_strings(joined, series.str.len_bytes().to_numpy(), items)
-    return packed_list(len(series), items)
+    if series.dtype == pl.String and len(series) >= BULK_ROWS and (items := packed_strings(series)) is not None:
+        return packed_list(len(series), items)
+    return series.to_list()
 
 
 class Prefixed:
