@@ -1,7 +1,6 @@
 """Changing a model folder's files, so that a reader, or a crash at any moment, finds them valid."""
 
 import fcntl
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from fwfm.errors import BundleError
 from fwfm.folder.state import STATE, State
-from fwfm.model.bundle import verify
+from fwfm.model.bundle import flush, verify
 from fwfm.model.manifest import Manifest
 
 LOCK = ".lock"
@@ -34,7 +33,7 @@ def locked(folder: Path) -> Iterator[None]:
 def write_state(folder: Path, state: State) -> None:
     staged = folder / STAGING / STATE
     staged.write_text(state.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    _flush(staged)
+    flush(staged)
     reveal(staged, folder)
 
 
@@ -44,8 +43,8 @@ def stage_bundle(bundle: Path, manifest: Manifest, folder: Path, name: str) -> P
     staged.mkdir()
     for file in manifest.checksums:
         # Without the source's permissions: servers often run as another user.
-        _flush(shutil.copyfile(bundle / file, staged / file))
-    _flush(staged)
+        flush(shutil.copyfile(bundle / file, staged / file))
+    flush(staged)
     if verify(staged) != manifest:
         raise BundleError(f"{bundle} changed while it was copied; publish it again")
     return staged
@@ -53,17 +52,9 @@ def stage_bundle(bundle: Path, manifest: Manifest, folder: Path, name: str) -> P
 
 def reveal(staged: Path, folder: Path) -> None:
     staged.replace(folder / staged.name)
-    _flush(folder)
+    flush(folder)
 
 
 def discard(folder: Path, name: str) -> None:
     """The version vanishes at once; its files go when the lock is released. A link's target stays."""
     (folder / name).rename(folder / STAGING / name)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Real servers under load, while versions change, replicas restart and clients misbehave."""

@@ -1,0 +1,138 @@
+"""What every scenario needs: models, requests with their right scores, and a server to watch."""
+
+import os
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+import psutil
+import torch
+
+from benchmarks.workloads import AUCTION, SINGLE, reference, requests
+from chaos.load import ABANDONED, LOST, Case, load, post
+from fwfm.folder.commands import publish
+from fwfm.model.bundle import MANIFEST, read_manifest
+from fwfm.model.manifest import Field
+from fwfm.model.vocabulary import Vocabulary
+from fwfm_export.export import write_bundle
+from fwfm_export.networks.fwfm import FwFM
+from support.servers import serve
+
+MODELS = 3  # so that a version differs from the two before it
+
+
+class Usage(NamedTuple):
+    memory_mb: float  # proportional set size of all the server's processes
+    threads: int
+    descriptors: int
+    scratch_mb: float
+
+
+class Stage:
+    """With `pinned`, servers get the first CPU, and everything else the others."""
+
+    def __init__(self, root, shape, pinned=False):
+        self.root, self.shape = root, shape
+        cpus = sorted(os.sched_getaffinity(0))
+        self.server_cpus, self.client_cpus = (cpus[:1], cpus[1:]) if pinned else (cpus, cpus)
+        self.weights = [self._build(model) for model in range(MODELS)]
+
+    def _build(self, model):
+        """Models differ in their weights and their vocabulary's order, so a mix of two shows."""
+        shape, weights = self.shape, dict(self.shape.weights())
+        weights["embeddings"] = np.roll(weights["embeddings"], model, axis=0)
+        stored = weights["embeddings"].copy()
+        features = []
+        for null, size, values in zip(shape.nulls, shape.sizes, shape.vocabulary().values(), strict=True):
+            features.append(values[model:] + values[:model])
+            stored[null + 1 : null + 1 + size] = np.roll(stored[null + 1 : null + 1 + size], -model, axis=0)
+        vocabulary = Vocabulary.build([Field(name=name) for name in shape.names], features)
+        pairs = weights["pair_weights"][np.triu_indices(shape.fields, 1)]
+        v, r, w = map(torch.from_numpy, (stored, pairs, weights["linear_filv"]))
+        network = FwFM(shape.fields, v, r, "filv", w, float(weights["bias"]))
+        write_bundle(self.root / f"model{model}", network, vocabulary, model="fwfm-filv")
+        return weights
+
+    def directory(self):
+        return Path(tempfile.mkdtemp(dir=self.root))
+
+    def publish(self, folder, number, **options):
+        """Publish version "v{number}", a renamed copy of one of the models."""
+        source = self.root / f"model{number % MODELS}"
+        manifest = read_manifest(source).model_copy(update={"version": f"v{number}"})
+        with tempfile.TemporaryDirectory(dir=self.root) as bundle:
+            for name in manifest.checksums.keys() - {MANIFEST}:
+                Path(bundle, name).hardlink_to(source / name)
+            Path(bundle, MANIFEST).write_text(manifest.model_dump_json())
+            publish(Path(bundle), folder, keep=3, force=True, **options)
+
+    def folder(self):
+        folder = self.directory()
+        self.publish(folder, 0)
+        return folder
+
+    def good(self, count, traffic=AUCTION, form="instances", headers=""):
+        return [
+            Case(
+                post(orjson.dumps({"context": request.context, form: getattr(request, form)}), headers),
+                scores=np.array([reference(weights, request.rows) for weights in self.weights]),
+            )
+            for request in requests(self.shape, traffic, count)
+        ]
+
+    def mixed(self, count):
+        """Good requests of three forms, with bad and abandoned ones among them."""
+        good = self.good(count) + self.good(count, form="columns") + self.good(count, SINGLE)
+        field, whole = self.shape.names[0].encode(), good[0].wire
+        bad = [
+            Case(post(b'{"instances": [{"'), 422),
+            Case(post(b'{"instances": [{"no such field": 1}]}'), 422),
+            Case(post(b'{"instances": [{"%s": [1]}]}' % field), 422),
+            Case(post(b'{"instances": [{"%s": NaN}]}' % field), 422),
+            Case(post(b'{"instances": [{"%s": "\xff\xfe"}]}' % field), 422),
+            Case(post(b'{"instances": ' + b"[" * 5000), 422),
+            Case(post(orjson.dumps({"instances": [{}] * 10_001})), 413),
+            Case(b"not HTTP at all\r\n\r\n", 400),
+            Case(whole, ABANDONED),
+            Case(whole[:30], ABANDONED),
+            Case(whole[: len(whole) // 2], ABANDONED),
+        ]
+        silent = Case(whole[: len(whole) // 2], LOST)  # half a request, until the server hangs up
+        cases = [*good, *bad * (count // 20), silent]
+        return [cases[index] for index in np.random.default_rng(0).permutation(len(cases))]
+
+    @contextmanager
+    def serve(self, folder, *options, port=None):
+        scratch, ours = self.directory(), os.sched_getaffinity(0)
+        os.sched_setaffinity(0, self.server_cpus)  # for the server to inherit
+        try:
+            with serve(folder, *options, port=port, env={"TMPDIR": str(scratch)}) as server:
+                os.sched_setaffinity(0, self.client_cpus)
+                server.scratch = scratch
+                yield server
+        finally:
+            os.sched_setaffinity(0, ours)
+
+    def load(self, port, cases, rate):
+        return load(port, cases, rate, self.client_cpus)
+
+
+def usage(server):
+    parent = psutil.Process(server.process.pid)
+    processes = [parent, *parent.children(recursive=True)]
+    scratch = 0
+    for directory, _, names in os.walk(server.scratch):
+        for name in names:
+            try:
+                scratch += Path(directory, name).stat().st_size
+            except FileNotFoundError:  # a version that was just retired
+                continue
+    return Usage(
+        sum(process.memory_full_info().pss for process in processes) / 1e6,
+        sum(process.num_threads() for process in processes),
+        sum(process.num_fds() for process in processes),
+        scratch / 1e6,
+    )
