@@ -1,6 +1,6 @@
 """Finds the files of one FuxiCTR experiment, and reads its settings as FuxiCTR does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,13 +60,10 @@ def find_experiment(
         raise FwfmError(
             f"{found[0].name} is a {found[0].settings.get('model')} model; only FwFM can be imported"
         )
-    for option, choices in (
-        ("--experiment", {experiment.name for experiment in usable}),
-        ("--checkpoint", {str(experiment.checkpoint.resolve()) for experiment in usable}),
-        ("--config", {str(experiment.config) for experiment in usable}),
-    ):
-        if len(choices) > 1:
-            raise FwfmError(f"several runs fit; pick one with {option}: {_listed(sorted(choices))}")
+    _refuse_several("--experiment", {experiment.name for experiment in usable})
+    _refuse_several("--checkpoint", {experiment.checkpoint.resolve() for experiment in usable})
+    if not _copies_agree(usable):
+        _refuse_several("--config", {experiment.config for experiment in usable})
     return usable[0]
 
 
@@ -87,16 +84,23 @@ def find_data_folder(source: Path, experiment: Experiment, data_root: str) -> Pa
     # Files inside `source` come first: a copied run's `data_root` may point at data that was since rebuilt.
     inside = _maps_of(experiment, _below(source, "feature_map.json"))
     outside = _maps_of(experiment, configured)
-    folders = sorted(inside & outside or inside or outside)
+    folders = inside & outside or inside or outside
     if not folders:
         raise FwfmError(
             f"found no feature_map.json of dataset {experiment.dataset!r}; give its folder as --data"
         )
-    if len(folders) > 1:
-        raise FwfmError(
-            f"several folders fit {experiment.dataset!r}; pick one with --data: {_listed(folders)}"
-        )
-    return folders[0]
+    _refuse_several("--data", folders)
+    return folders.pop()
+
+
+def _refuse_several(option: str, choices: Collection[object]) -> None:
+    if len(choices) > 1:
+        raise FwfmError(f"several runs fit; pick one with {option}: {_listed(sorted(map(str, choices)))}")
+
+
+def _copies_agree(copies: Sequence[Experiment]) -> bool:
+    first, *others = [(copy.settings, dataset_settings(copy)) for copy in copies]
+    return all(other == first for other in others)
 
 
 def _described(root: Path) -> Iterator[tuple[str, Settings, Path]]:
@@ -104,9 +108,9 @@ def _described(root: Path) -> Iterator[tuple[str, Settings, Path]]:
         entries = {
             k: v for path in _config_files(folder, "model_config") for k, v in _read_yaml(path).items()
         }
-        base = entries.pop("Base", None) or {}
+        base = entries.pop("Base", {})
         for name, settings in entries.items():
-            if isinstance(settings, dict) and "dataset_id" in base | settings:
+            if "dataset_id" in base | settings:
                 yield name, base | settings, folder
 
 
@@ -114,11 +118,11 @@ def _checkpoints(name: str, settings: Settings, config: Path, stored: Sequence[P
     """FuxiCTR saves to MODEL_ROOT/DATASET/EXPERIMENT.model, but people also gather the files elsewhere."""
     dataset = str(settings["dataset_id"])
     named = [path for path in stored if path.stem == name]
-    root = settings.get("model_root", "checkpoints")
+    root = Path(str(settings.get("model_root", "checkpoints")))
     configured = [start / root / dataset / f"{name}.model" for start in _starts(config)]
     return (
         [path for path in named if path.parent.name == dataset]
-        or named
+        or [path for path in named if path.parent.parent.name != root.name]  # not another dataset's
         or [path for path in configured if path.is_file()]
     )
 
@@ -153,7 +157,7 @@ def _read_yaml(path: Path) -> Settings:
         raise FwfmError(f"{path} is not plain YAML: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict):
         raise FwfmError(f"{path} must map names to their settings")
-    return {str(name): settings for name, settings in content.items()}
+    return {str(name): settings for name, settings in content.items() if isinstance(settings, dict)}
 
 
 def _listed(names: Sequence[object], most: int = 12) -> str:

@@ -17,10 +17,11 @@ State = dict[str, Tensor]
 
 
 def read_state(checkpoint: Path) -> State:
-    try:
-        state = torch.load(checkpoint, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, EOFError, RuntimeError, LookupError, ValueError):
-        state = None
+    with checkpoint.open("rb") as file:
+        try:
+            state = torch.load(file, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, EOFError, OSError, RuntimeError, LookupError, ValueError):
+            state = None
     if not isinstance(state, dict) or not all(isinstance(tensor, Tensor) for tensor in state.values()):
         raise FwfmError(
             f"{checkpoint} is damaged, or holds more than the tensors that FuxiCTR's save_weights writes"
