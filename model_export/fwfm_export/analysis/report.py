@@ -1,0 +1,109 @@
+"""`fwfm report`: what a model has learnt, and how well it fits a log."""
+
+import logging
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwfm.errors import FwfmError
+from fwfm.model.model import Model
+from fwfm_export import scoring
+from fwfm_export.analysis import curves, interactions
+from fwfm_export.analysis.page import render
+from fwfm_export.analysis.sample import Rows, Sampler
+from fwfm_export.data import Paths, Table
+from fwfm_export.data.labels import read_labels
+from fwfm_export.data.output import whole_or_absent
+from fwfm_export.metrics import measure
+
+log = logging.getLogger(__name__)
+
+# The work on pairs grows with rows × fields², so wide models get a smaller sample.
+PAIR_BUDGET, FEWEST_SAMPLED, MOST_SAMPLED = 400_000_000, 5_000, 1_000_000
+
+
+def report(
+    bundle: str | Path,
+    data: Paths,
+    out: str | Path | None = None,
+    *,
+    label: str | None = None,
+    sampled_at: float = 1.0,
+    null_token: str | None = None,
+) -> dict[str, Any]:
+    """The report's numbers, ready for JSON. With `out`, they are also drawn there as one HTML page.
+
+    Quality is measured on all rows of `data`; the figures of fields and pairs, on a uniform sample.
+    """
+    scoring.check_sampled_at(sampled_at)
+    model, table = scoring.open_scoring(bundle, data, null_token)
+    if out is not None:
+        scoring.refuse_to_replace(Path(out), bundle, table)
+    labels, probabilities, sample = _read(model, table, scoring.label_column(model, table, label))
+    log.info("scored %d rows; measuring pairs of fields on %d of them", len(labels), len(sample.labels))
+    clicks, others = np.sort(probabilities[labels == 1]), np.sort(probabilities[labels == 0])
+    manifest = model.manifest
+    numbers = {
+        "version": manifest.version,
+        "model": manifest.model,
+        "metrics": measure(labels, probabilities, sampled_at).model_dump(),
+        "clicks": len(clicks),
+        "sample_rows": len(sample.labels),
+        **_pairs(model, Path(bundle), sample),
+        "fields": _fields(model, sample),
+        "calibration": curves.calibration(clicks, others, sampled_at),
+        "roc": curves.roc(clicks, others),
+        "learning_curve": manifest.training.history if manifest.training else [],
+    }
+    if out is not None:
+        with whole_or_absent(Path(out)) as file:
+            file.write(render(numbers).encode())
+    return numbers
+
+
+def _read(model: Model, table: Table, label: str) -> tuple[NDArray[np.uint8], NDArray[np.float32], Rows]:
+    size = min(max(PAIR_BUDGET // len(model.manifest.fields) ** 2, FEWEST_SAMPLED), MOST_SAMPLED)
+    sampler, labels, probabilities = Sampler(model.vocabulary, size), [], []
+    for batch, scores in scoring.scored(model, table, [label]):
+        labels.append(read_labels(batch, label))
+        probabilities.append(scores)
+        sampler.add(batch, labels[-1])
+    if not labels:
+        raise FwfmError(f"{table.name} has no rows to report on")
+    return np.concatenate(labels), np.concatenate(probabilities), sampler.rows()
+
+
+def _pairs(model: Model, bundle: Path, sample: Rows) -> dict[str, Any]:
+    information, by_chance = interactions.mutual_information(sample)
+    strength = interactions.learned_strength(model, sample)
+    learnt = {"strength": strength if strength.any() else None, "r": interactions.pair_weights(bundle)}
+    beyond = np.maximum(information - by_chance, 0)
+    figures = {"mutual_information": information, "beyond_chance": beyond, **learnt}
+    return {
+        "correlation": {name: interactions.pearson(information, each) for name, each in learnt.items()},
+        "correlation_beyond_chance": {
+            name: interactions.pearson(beyond, each) for name, each in learnt.items()
+        },
+        "pairs": [
+            {"fields": list(pair)}
+            | {name: None if each is None else float(each[place]) for name, each in figures.items()}
+            for place, pair in enumerate(combinations(model.manifest.names, 2))
+        ],
+    }
+
+
+def _fields(model: Model, sample: Rows) -> list[dict[str, Any]]:
+    vocabulary = model.vocabulary
+    shares = (sample.ids == vocabulary.offsets).mean(0).tolist()
+    return [
+        {
+            "name": field.name,
+            "kind": field.kind,
+            "vocabulary_size": size,
+            "null_share": 0.0 if field.transform == "scale" else share,  # its one row is not a NULL
+        }
+        for field, size, share in zip(vocabulary.fields, vocabulary.sizes, shares, strict=True)
+    ]
