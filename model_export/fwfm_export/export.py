@@ -58,7 +58,7 @@ def write_bundle(
     staged.mkdir(parents=True)
     try:
         # Folding a linear vector into a scalar would scale it by x where x² is due.
-        write_graphs(
+        tables = write_graphs(
             network if vocabulary.scaled else network.folded(), vocabulary.scaled, sampling_rate, staged
         )
         listed = dict(zip(vocabulary.fields, vocabulary.features, strict=True))
@@ -72,6 +72,7 @@ def write_bundle(
             model=model,
             fields=vocabulary.fields,
             sizes=vocabulary.sizes,
+            tables=tables,
             sampling_rate=sampling_rate,
             label=None if label in names else label,
             ignored=tuple(name for name in ignored if name not in names),

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from fwfm.model import bundle
+from fwfm.model.manifest import Table
 from fwfm.model.scorer import onnxruntime
 from fwfm_export.networks.base import Network, Rows
 from fwfm_export.networks.fwfm import FwFM
@@ -47,22 +48,23 @@ def probability(logits: Tensor) -> Tensor:
     return torch.reciprocal(torch.exp(-logits) + 1)
 
 
-def write_weights(network: Network, folder: Path) -> dict[str, onnx.TensorProto]:
-    references = {}
+def write_weights(network: Network, folder: Path) -> dict[str, Table]:
+    tables = {}
     with (folder / bundle.WEIGHTS).open("wb") as file:
         for name, table in network.tables.items():
             offset = file.seek(-(-file.tell() // PAGE) * PAGE)
             file.write(np.ascontiguousarray(table.detach().numpy(), "<f4").data)
-            tensor = onnx.TensorProto(name=name, data_type=onnx.TensorProto.FLOAT, dims=table.shape)
-            tensor.data_location = onnx.TensorProto.EXTERNAL
-            for key, value in {
-                "location": bundle.WEIGHTS,
-                "offset": offset,
-                "length": table.numel() * 4,
-            }.items():
-                tensor.external_data.add(key=key, value=str(value))
-            references[name] = tensor
-    return references
+            tables[name] = Table(offset=offset, rows=table.shape[0], width=table.shape[1])
+    return tables
+
+
+def external(name: str, table: Table) -> onnx.TensorProto:
+    tensor = onnx.TensorProto(name=name, data_type=onnx.TensorProto.FLOAT, dims=(table.rows, table.width))
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    place = {"location": bundle.WEIGHTS, "offset": table.offset, "length": 4 * table.rows * table.width}
+    for key, value in place.items():
+        tensor.external_data.add(key=key, value=str(value))
+    return tensor
 
 
 def trace(
@@ -86,7 +88,7 @@ def trace(
     return buffer.getvalue()
 
 
-def finish(traced: bytes, weights: dict[str, onnx.TensorProto], path: Path) -> None:
+def finish(traced: bytes, weights: dict[str, Table], path: Path) -> None:
     """Fold constants now, so that loading need not, and point the tables at the weights file."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = (
@@ -98,13 +100,13 @@ def finish(traced: bytes, weights: dict[str, onnx.TensorProto], path: Path) -> N
     model = onnx.load(path)
     for table in [each for each in model.graph.input if each.name in weights]:
         model.graph.input.remove(table)
-        model.graph.initializer.append(weights[table.name])
+        model.graph.initializer.append(external(table.name, weights[table.name]))
     del model.opset_import[:]
     model.opset_import.add(domain="", version=OPSET)
     path.write_bytes(model.SerializeToString())
 
 
-def write_graphs(network: Network, scaled: bool, sampling_rate: float, folder: Path) -> None:
+def write_graphs(network: Network, scaled: bool, sampling_rate: float, folder: Path) -> dict[str, Table]:
     n, correction = network.fields, math.log(sampling_rate)
     weights = write_weights(network, folder)
 
@@ -136,3 +138,4 @@ def write_graphs(network: Network, scaled: bool, sampling_rate: float, folder: P
         axes |= {"ids": {0: "rows", 1: "width"}, "scales": {0: "rows", 1: "width"}, "fields": {0: "width"}}
         traced = trace(network, score_in_context, rows | shared, axes, ["probability"])
         finish(traced, weights, folder / bundle.CONTEXT_GRAPH)
+    return weights

@@ -29,8 +29,11 @@ def checksum(path: Path) -> str:
 def meaning_checksum(manifest: Manifest) -> str:
     """Covers what the manifest adds to a score, so that an edited field list cannot pass."""
     meaning = [[field.name, field.transform, field.edges, field.fill] for field in manifest.fields]
+    tables = [[name, table.offset, table.rows, table.width] for name, table in manifest.tables.items()]
     files = sorted(item for item in manifest.checksums.items() if item[0] != MANIFEST)
-    return hashlib.sha256(orjson.dumps([meaning, manifest.sizes, manifest.sampling_rate, files])).hexdigest()
+    return hashlib.sha256(
+        orjson.dumps([meaning, manifest.sizes, tables, manifest.sampling_rate, files])
+    ).hexdigest()
 
 
 def read_manifest(bundle: str | Path) -> Manifest:

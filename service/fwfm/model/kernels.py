@@ -28,7 +28,7 @@ Floats = NDArray[np.float32]
 
 # The columns of `specs`, which has one row per field.
 TRANSFORM, EDGES, EDGE_COUNT, TABLE, SLOTS, NULL_ID, MISSING_ID, FILL_BITS, REQUIRED = range(9)
-SPEC_WIDTH = 9
+WEIGHTS, ROW_BYTES, SPEC_WIDTH = range(9, 12)
 SLOT_BYTES = 12
 ABSENT_KEY, MISSING_KEY = 0, 1
 IN_BOTH_PLACES, LEFT_OUT = -10, -11  # faults besides the rule's
@@ -113,6 +113,7 @@ def look_up(
     """Write a column's ids to ids[:, place]. Gives how many were outside the vocabulary, and missing."""
     table, slots = specs[field, TABLE], specs[field, SLOTS]
     null_id, missing_id = specs[field, NULL_ID], specs[field, MISSING_ID]
+    weights, row_bytes = specs[field, WEIGHTS], specs[field, ROW_BYTES]
     null = missing = 0
     for row in range(len(keys)):
         key = keys[row, column]
@@ -126,6 +127,8 @@ def look_up(
             found = null_id if unknown else load32(slot + 8)
             null += unknown
         ids[row, place] = found
+        prefetch(weights + found * row_bytes)
+        prefetch(weights + (found + 1) * row_bytes - 1)
     return null, missing
 
 

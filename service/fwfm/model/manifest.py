@@ -74,6 +74,14 @@ class Training(Record):
     history: list[dict[str, float]] = []
 
 
+class Table(Record):
+    """Where a float32 matrix lies in the weights file."""
+
+    offset: int
+    rows: int
+    width: int
+
+
 class Manifest(Record):
     format: Literal[1] = 1
     version: str
@@ -81,6 +89,7 @@ class Manifest(Record):
     model: str
     fields: Annotated[tuple[Field, ...], pydantic.Field(min_length=1, max_length=MAX_FIELDS)]
     sizes: tuple[int, ...]  # rows of each field, its NULL included
+    tables: dict[str, Table]
     sampling_rate: float = 1.0  # already corrected for in the graphs' bias
     label: str | None = None
     ignored: tuple[str, ...] = ()  # columns that training left out
@@ -99,7 +108,7 @@ class Manifest(Record):
 
     def summary(self) -> dict[str, Any]:
         """What people want to know of a model, as JSON."""
-        summary = self.model_dump(mode="json", exclude={"checksums": True, "sizes": True, "example": True})
+        summary = self.model_dump(mode="json", exclude={"checksums", "sizes", "tables", "example"})
         for field, size in zip(summary["fields"], self.sizes, strict=True):
             field["features"] = size - 1
         return summary

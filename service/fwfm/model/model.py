@@ -40,9 +40,8 @@ class Model:
         self.manifest = manifest = bundle.read_manifest(folder)
         table = np.load(folder / bundle.TABLE, mmap_mode="r", allow_pickle=False)
         self.vocabulary = Vocabulary(manifest.fields, manifest.sizes, table, required)
-        self.scorer = Scorer(folder, self.vocabulary.scaled)
-        row_bytes = (folder / bundle.WEIGHTS).stat().st_size // self.vocabulary.size
-        self._rows_mapped_together = max(MAPPED_TOGETHER // max(row_bytes, 1), 1)
+        self.scorer = Scorer(folder, manifest)
+        self.vocabulary.prefetch_from(max(self.scorer.tables.values(), key=lambda table: table.shape[1]))
         self._unused = manifest.unused
 
     @property
@@ -76,11 +75,8 @@ class Model:
 
     def warm(self) -> None:
         """Map in the tables' pages, which the first requests would otherwise wait for."""
-        table, n = self.vocabulary.table, len(self.manifest.fields)
-        table["id"][:: MAPPED_TOGETHER // table.itemsize].sum()
-        ids = np.arange(0, self.vocabulary.size, self._rows_mapped_together, dtype=np.int32)
-        ids = np.resize(ids, (len(ids) // n + 1, n))
-        self.scorer.probabilities(ids, np.ones(ids.shape, np.float32))
+        for table in (self.vocabulary.table, *self.scorer.tables.values()):
+            table.reshape(-1).view(np.uint8)[::MAPPED_TOGETHER].sum()
 
     def explanations(self, ids: Ids, scales: Floats) -> list[Explanation]:
         names = self.manifest.names

@@ -73,7 +73,11 @@ def _polars_cells(series: Any) -> Any:
         return _float32_cells(series.to_numpy())
     if series.dtype.is_temporal() or series.dtype in (pl.Decimal, pl.Binary, pl.Categorical, pl.Enum):
         series = series.cast(pl.String)
-    if series.dtype == pl.String and len(series) >= BULK_ROWS and (items := packed_strings(series)) is not None:
+    if (
+        series.dtype == pl.String
+        and len(series) >= BULK_ROWS
+        and (items := packed_strings(series)) is not None
+    ):
         return packed_list(len(series), items)
     return series.to_list()
 

@@ -9,18 +9,21 @@ import onnxruntime
 
 from fwfm.model import bundle
 from fwfm.model.kernels import Floats, Ids
+from fwfm.model.manifest import Manifest
 
 VALUES_PER_RUN = 4096  # keeps a run's intermediate arrays in the processor's cache, and its memory bounded
 
 Run = Callable[[dict[str, Any]], list[Floats]]
 
 
-def open_graph(path: Path) -> Run:
+def open_graph(path: Path, tables: dict[str, onnxruntime.OrtValue]) -> Run:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # its default spins a thread per host core, whatever the quota
     options.enable_mem_pattern = False  # would keep a plan for each number of rows ever seen
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # done at export
     options.log_severity_level = 3
+    for name, table in tables.items():
+        options.add_initializer(name, table)
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     outputs = [output.name for output in session.get_outputs()]
     run = session._sess.run  # the wrapper's checks of input names take as long as a small run
@@ -28,13 +31,22 @@ def open_graph(path: Path) -> Run:
 
 
 class Scorer:
-    def __init__(self, folder: Path, scaled: bool) -> None:
-        self._scaled = scaled
-        self._model = open_graph(folder / bundle.MODEL_GRAPH)
-        self._explain = open_graph(folder / bundle.EXPLAIN_GRAPH)
-        self.factors_context = (folder / bundle.CONTEXT_GRAPH).exists()
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self._scaled = any(field.transform == "scale" for field in manifest.fields)
+        # One mapping serves all graphs, and lets the vocabulary prefetch the rows that they will read.
+        weights = np.memmap(folder / bundle.WEIGHTS, np.uint8, "r")
+        self.tables = {
+            name: np.ndarray((table.rows, table.width), np.float32, weights, table.offset)
+            for name, table in manifest.tables.items()
+        }
+        self._values = {
+            name: onnxruntime.OrtValue.ortvalue_from_numpy(each) for name, each in self.tables.items()
+        }
+        self._model = open_graph(folder / bundle.MODEL_GRAPH, self._values)
+        self._explain = open_graph(folder / bundle.EXPLAIN_GRAPH, self._values)
+        self.factors_context = bundle.CONTEXT_GRAPH in manifest.checksums
         if self.factors_context:
-            self._context = open_graph(folder / bundle.CONTEXT_GRAPH)
+            self._context = open_graph(folder / bundle.CONTEXT_GRAPH, self._values)
 
     def probabilities(self, ids: Ids, scales: Floats, shared: Ids | None = None) -> Floats:
         """Takes what `Vocabulary.look_up` gives."""

@@ -104,6 +104,14 @@ class Vocabulary:
                 key, spec[kernels.TABLE], spec[kernels.SLOTS], spec[kernels.NULL_ID]
             )
 
+    def prefetch_from(self, weights: Floats) -> None:
+        """Have each look-up start fetching the feature's row of `weights`, which the model reads next."""
+        if len(weights) == self.size:
+            self._specs[:, kernels.WEIGHTS], self._specs[:, kernels.ROW_BYTES] = (
+                weights.ctypes.data,
+                weights.strides[0],
+            )
+
     def encode(self, instances: Any) -> Encoded:
         """Ids for a data frame, a dict of columns or a list of dicts."""
         counts = np.zeros((2, len(self.fields)), np.int64)

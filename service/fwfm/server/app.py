@@ -1,4 +1,4 @@
-"""The FastAPI application of one worker."""
+"""The FastAPI application of one worker: it describes the scoring routes and answers all others."""
 
 import re
 from importlib.metadata import version as installed_version
@@ -10,12 +10,12 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, gener
 from starlette.types import Message, Receive, Scope, Send
 
 from fwfm.server import schema
+from fwfm.server.exchange import check_key
 from fwfm.server.metrics import Totals
 from fwfm.server.protocols import protocol_routes
 from fwfm.server.refusals import Refusal, Unauthorized
-from fwfm.server.scoring import Scoring
 from fwfm.server.versions import Versions
-from fwfm.server.wire import Explain, OpenInference, Predict, TensorFlow, Wire
+from fwfm.server.wire import Predict, Wire
 
 DESCRIPTION = """Click probabilities from a Field-weighted Factorization Machine.
 
@@ -54,27 +54,11 @@ class App(FastAPI):
             telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         )
         self.draining = False
-        self._versions, self._scoring = versions, Scoring(versions)
+        self._versions = versions
         self._described: tuple[object, dict[str, Any]] | None = None
-        name = versions.settings.name
-        self._wires: dict[str, type[Wire]] = {
-            "/predict": Predict,
-            "/explain": Explain,
-            f"/v1/models/{name}:predict": TensorFlow,
-            f"/v2/models/{name}/infer": OpenInference,
-        }
         self._declare_routes()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Scoring skips FastAPI's routing and parsing, which would take longer than the scoring itself."""
-        path = scope["path"]
-        if scope["method"] == "POST":
-            if wire := self._wires.get(path):
-                return await self._scoring.serve(wire, None, scope, receive, send)
-            pinned = re.fullmatch(r"(.+)/versions/([^/]+)(:predict|/infer)", path[:1000])
-            if pinned and (wire := self._wires.get(pinned[1] + pinned[3])):
-                return await self._scoring.serve(wire, pinned[2], scope, receive, send)
-
         headers = dict(scope["headers"])
 
         async def send_with_id(message: Message) -> None:
@@ -83,8 +67,8 @@ class App(FastAPI):
             await send(message)
 
         try:
-            if not NEEDS_NO_KEY.fullmatch(path):
-                self._scoring.check_key(headers)
+            if not NEEDS_NO_KEY.fullmatch(scope["path"]):
+                check_key(self._versions.settings.api_key, headers)
         except Unauthorized as error:
             return await refusal_response(Request(scope), error)(scope, receive, send_with_id)
         return await super().__call__(scope, receive, send_with_id)
@@ -115,7 +99,7 @@ class App(FastAPI):
         registry.register(Totals(versions))
 
         async def dispatched() -> None:
-            raise AssertionError("`App.__call__` answers this route; it is declared for OpenAPI")
+            raise AssertionError("`Connection` answers this route; it is declared for OpenAPI")
 
         for path, summary, reply in (
             ("/predict", "Score candidates", schema.Predictions),

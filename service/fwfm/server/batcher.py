@@ -7,57 +7,45 @@ none ever waits for company.
 import asyncio
 from bisect import bisect_left
 from collections import deque
+from math import inf
 from time import monotonic
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from fwfm.errors import InputError
 from fwfm.model.kernels import Floats, Ids
 from fwfm.server.board import ROWS, SECONDS
+from fwfm.server.exchange import Exchange
 from fwfm.server.logs import log
 from fwfm.server.metrics import PROBABILITY_BOUNDS, observe_all
 from fwfm.server.refusals import Abandoned, Failed, Overloaded, Refusal, TimedOut
 from fwfm.server.versions import Version, Versions
-from fwfm.server.wire import Explain, Reply, Request, Wire
+from fwfm.server.wire import Explain, Request
 
-SLICE_SECONDS = 0.001  # then replies go out, and arrivals and health checks come in
+SLICE_SECONDS = 0.001  # then arrivals and health checks get their turn
 STANDING_SECONDS = 0.1  # a queue that has not emptied for this long is overload, not a burst
 SHARED_RUN_ROWS = 32  # a larger request gains nothing from company
 
 
-class Job(msgspec.Struct, gc=False):
-    wire: type[Wire]
-    body: bytes
-    json_length: bytes | None  # of a body that goes on with binary tensors
-    arrived: float
-    timeout: float
-    routing_key: bytes | None
-    version: str | None
-    transport: asyncio.BaseTransport
-    # A refusal is a result here: raising it through the future would leave a cycle for the collector.
-    outcome: asyncio.Future[Reply | Exception]
-
-
-Ready = tuple[Job, Request, Ids, Floats]
+Ready = tuple[Exchange, Request, Ids, Floats]
 
 
 class Batcher:
     def __init__(self, versions: Versions) -> None:
         self._versions = versions
         self._longest_wait = versions.settings.max_queue_ms / 1000
-        self._queue: deque[Job] = deque()
+        self._queue: deque[Exchange] = deque()
         self._busy_since = 0.0  # zero while nothing is queued
         self._queue_seconds: Any = versions.board.queue_seconds[versions.worker].data
         self._batch_rows: Any = versions.board.batch_rows[versions.worker].data
-        self.loop = asyncio.get_running_loop()
+        self._loop = asyncio.get_running_loop()
 
-    def submit(self, job: Job) -> None:
-        self._queue.append(job)
+    def submit(self, exchange: Exchange) -> None:
+        self._queue.append(exchange)
         if not self._busy_since:
             self._busy_since = monotonic()
-            self.loop.call_soon(self._work)
+            self._loop.call_soon(self._work)
 
     def _work(self) -> None:
         queue, queue_seconds = self._queue, self._queue_seconds
@@ -65,48 +53,48 @@ class Batcher:
         now = monotonic()
         stop = now + SLICE_SECONDS
         while queue and now < stop:
-            job = queue.popleft()
-            waited = now - job.arrived
+            exchange = queue.popleft()
+            waited = now - exchange.queued
             queue_seconds[bisect_left(SECONDS, waited)] += 1
             queue_seconds[-1] += waited
             try:
-                if waited > SLICE_SECONDS or waited >= job.timeout:
-                    self._refuse_if_late(job, waited, now)
-                self._start(job, batches)
+                if waited > SLICE_SECONDS or exchange.timeout < inf:
+                    self._refuse_if_late(exchange, waited, now)
+                self._start(exchange, batches)
             except Exception as error:
-                self._fail(job, error)
+                self._fail(exchange, error)
             now = monotonic()
         for version, batch in batches.items():
             self._run(version, batch)
         if queue:
-            # Two turns of the loop: one for the replies to leave, one for the arrivals to join the queue.
-            self.loop.call_soon(self.loop.call_soon, self._work)
+            self._loop.call_soon(self._work)
         else:
             self._busy_since = 0.0
 
-    def _refuse_if_late(self, job: Job, waited: float, now: float) -> None:
-        if job.transport.is_closing():
+    def _refuse_if_late(self, exchange: Exchange, waited: float, now: float) -> None:
+        if exchange.client.transport.is_closing():
             raise Abandoned("the client has gone")
-        if waited >= job.timeout:
+        spent = now - exchange.arrived
+        if spent >= exchange.timeout:
             raise TimedOut("X-Timeout-Ms ran out before the request was scored")
         # In overload, first come first served would answer everybody just too late.
-        standing = self._queue and now - self._busy_since > STANDING_SECONDS
-        if waited > min(job.timeout, self._longest_wait) / (2 if standing else 1):
+        share = 0.5 if self._queue and now - self._busy_since > STANDING_SECONDS else 1.0
+        if spent > share * exchange.timeout or waited > share * self._longest_wait:
             raise Overloaded("the server is overloaded; try another replica, or again shortly")
 
-    def _start(self, job: Job, batches: dict[Version, list[Ready]]) -> None:
-        version = self._versions.choose(job.routing_key, job.version)
-        wire, model = version.wires[job.wire], version.model
-        request = wire.read(job.body, job.json_length)
+    def _start(self, exchange: Exchange, batches: dict[Version, list[Ready]]) -> None:
+        version = self._versions.choose(exchange.headers, exchange.version)
+        wire, model = version.wires[exchange.wire], version.model
+        request = wire.read(exchange.take_body(), exchange.headers)
         if isinstance(wire, Explain):
             ids, scales, _ = model.encode(request.candidates, factor=False)
-            self._settle(job, wire.write_explanations(request, model.explanations(ids, scales)))
+            exchange.reply(*wire.write_explanations(request, model.explanations(ids, scales)))
             return
         ids, scales, shared = model.encode(request.candidates, version.field_counts)
         if shared.size or len(ids) > SHARED_RUN_ROWS:
-            self._run(version, [(job, request, ids, scales)], shared)
+            self._run(version, [(exchange, request, ids, scales)], shared)
         else:
-            batches.setdefault(version, []).append((job, request, ids, scales))
+            batches.setdefault(version, []).append((exchange, request, ids, scales))
 
     def _run(self, version: Version, batch: list[Ready], shared: Ids | None = None) -> None:
         try:
@@ -124,21 +112,16 @@ class Batcher:
                 self._batch_rows[bisect_left(ROWS, rows)] += 1
                 self._batch_rows[-1] += rows
             end = 0
-            for job, request, _, _ in batch:
+            for exchange, request, _, _ in batch:
                 start, end = end, end + request.candidates.rows
-                self._settle(job, version.wires[job.wire].write(request, probabilities[start:end]))
-        except Exception as error:  # no input can cause this, and no job may be left waiting
+                exchange.reply(*version.wires[exchange.wire].write(request, probabilities[start:end]))
+        except Exception as error:  # no input can cause this, and no exchange may be left waiting
             for ready in batch:
                 self._fail(ready[0], error)
 
-    def _fail(self, job: Job, error: Exception) -> None:
-        if not isinstance(error, InputError | Refusal):
-            log.error("scoring failed", exc_info=error)
-            error = Failed("scoring failed; the server's log says why")
-        error.__traceback__ = error.__context__ = error.__cause__ = None  # they would keep the body alive
-        self._settle(job, error)
-
     @staticmethod
-    def _settle(job: Job, outcome: Reply | Exception) -> None:
-        if not job.outcome.done():
-            job.outcome.set_result(outcome)
+    def _fail(exchange: Exchange, error: Exception) -> None:
+        if isinstance(error, InputError | Refusal):
+            return exchange.fail(error)
+        log.error("scoring failed", exc_info=error)
+        return exchange.fail(Failed("scoring failed; the server's log says why"))

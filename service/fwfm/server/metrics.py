@@ -65,7 +65,7 @@ class Totals(Collector):
             ),
             (
                 "queue_duration_seconds",
-                "From a request's arrival to its decoding",
+                "From a request's last byte to its decoding",
                 SECONDS,
                 board.queue_seconds,
             ),

@@ -36,13 +36,15 @@ class Versions:
     def live(self) -> Version:
         return self.in_use[0]
 
-    def choose(self, routing_key: bytes | None, name: str | None) -> Version:
+    def choose(self, headers: dict[bytes, bytes], name: str | None) -> Version:
         if name is not None:
             return self.named(name)
         if not self._canary_share:
             return self.in_use[0]
         draw = random.random()
-        if routing_key:  # the version is left out, so raising the share moves no key back
+        if routing_key := headers.get(
+            b"x-routing-key"
+        ):  # the version is left out, so raising the share moves no key back
             draw = int.from_bytes(hashlib.blake2b(routing_key, digest_size=6).digest()) / 2**48
         return self.in_use[draw < self._canary_share]
 

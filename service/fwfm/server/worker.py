@@ -14,7 +14,10 @@ import uvloop
 
 from fwfm.errors import FwfmError
 from fwfm.server.app import App
+from fwfm.server.batcher import Batcher
 from fwfm.server.connection import Connection
+from fwfm.server.exchange import Desk
+from fwfm.server.routes import router
 from fwfm.server.settings import Settings
 from fwfm.server.versions import Versions
 
@@ -63,6 +66,9 @@ class Worker(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         self._app = self.config.loaded_app = App(self._versions)
+        versions = self._versions
+        self._desk = Desk(versions.settings, versions.board, versions.worker, Batcher(versions).submit)
+        self._route = router(versions.settings.name)
         await super().startup(sockets)
         await self.on_tick(0)
         gc.freeze()  # a full collection over the imported libraries would stall requests for 100 ms
@@ -75,7 +81,7 @@ class Worker(uvicorn.Server):
             now = time.monotonic()
             for connection in list(self.server_state.connections):
                 assert isinstance(connection, Connection)
-                connection.close_if_stalled(now, self._versions.settings.read_timeout_seconds)
+                connection.close_if_stalled(now)
         return await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -98,7 +104,7 @@ class Worker(uvicorn.Server):
     async def _adopt(self, client: socket.socket) -> None:
         def connection() -> Connection:
             made = Connection(self.config, self.server_state, {})
-            made.open_count = self._counts[1:]
+            made.desk, made.route, made.open_count = self._desk, self._route, self._counts[1:]
             return made
 
         handshake = self._versions.settings.read_timeout_seconds if self.config.ssl else None

@@ -18,11 +18,10 @@ from fwfm.server.refusals import Refusal, TooLarge
 from fwfm.server.settings import Settings
 
 Value = str | int | float | bool | None
-Headers = list[tuple[bytes, bytes]]
-Reply = tuple[bytes, Headers]
+Reply = tuple[bytes, bytes]  # the content, and its header lines
 Decode = Callable[[bytes], Any]
 
-JSON = (b"content-type", b"application/json")
+JSON = b"content-type: application/json\r\n"
 HARMLESS_BYTES = 32768  # cannot decode into anything large
 DECODING_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
@@ -60,7 +59,7 @@ class Wire:
         self.limit_option = "--max-instances"
         self.Name: Any = Literal[(*fields, *unused)]  # as a key's type, it stops decoding at an unknown one
 
-    def decode(self, body: bytes, json_length: bytes | None) -> Request:
+    def decode(self, body: bytes, headers: dict[bytes, bytes]) -> Request:
         raise NotImplementedError
 
     def write(self, request: Request, probabilities: Floats) -> Reply:
@@ -76,9 +75,9 @@ class Wire:
             {"error": str(error)}
         )
 
-    def read(self, body: bytes, json_length: bytes | None) -> Request:
+    def read(self, body: bytes, headers: dict[bytes, bytes]) -> Request:
         try:
-            request = self.decode(body, json_length)
+            request = self.decode(body, headers)
         except DECODING_ERRORS as error:
             raise self.explained(error) from None
         if request.candidates.rows > self.limit:

@@ -21,7 +21,7 @@ class Predict(ObjectWire):
     COLUMNS = "columns"
     OPTIONS = [("top_k", Annotated[int, msgspec.Meta(ge=1)])]  # noqa: RUF012
 
-    def decode(self, body: bytes, json_length: bytes | None) -> Request:
+    def decode(self, body: bytes, headers: dict[bytes, bytes]) -> Request:
         candidates, message = self.decode_objects(body)
         return Request(candidates, message.top_k)
 
@@ -34,7 +34,7 @@ class Predict(ObjectWire):
         reply["version"] = self.version
         if request.candidates.ignored:
             reply["ignored_fields"] = sorted(request.candidates.ignored)
-        return orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY), [JSON]
+        return orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY), JSON
 
     @classmethod
     def write_error(cls, error: Exception) -> tuple[int, bytes]:

@@ -62,9 +62,9 @@ class OpenInference(Wire):
     def lists(self, capped: Any) -> list[tuple[str, Any]]:
         return [("inputs", list[msgspec.defstruct("Tensor", [("name", str), ("data", capped | None, None)])])]  # type: ignore[misc]
 
-    def decode(self, body: bytes, json_length: bytes | None) -> Request:
+    def decode(self, body: bytes, headers: dict[bytes, bytes]) -> Request:
         at = len(body)
-        if json_length is not None:
+        if (json_length := headers.get(LENGTH_HEADER)) is not None:
             if not (json_length.isdigit() and len(json_length) < 19 and int(json_length) <= len(body)):
                 raise InputError(
                     (), "Inference-Header-Content-Length must be the length of the body's JSON part"
@@ -146,8 +146,8 @@ class OpenInference(Wire):
             reply["parameters"] = {"ignored_fields": ",".join(sorted(request.candidates.ignored))}
         if not binary:
             output["data"] = probabilities
-            return orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY), [JSON]
+            return orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY), JSON
         output["parameters"] = {"binary_data_size": probabilities.nbytes}
         head = orjson.dumps(reply)
-        headers = [(b"content-type", b"application/octet-stream"), (LENGTH_HEADER, b"%d" % len(head))]
+        headers = b"content-type: application/octet-stream\r\n%b: %d\r\n" % (LENGTH_HEADER, len(head))
         return head + probabilities.tobytes(), headers

@@ -21,7 +21,7 @@ class TensorFlow(ObjectWire):
     COLUMN = list[Value] | Value
     OPTIONS = [("signature_name", str), ("parameters", Anything)]  # noqa: RUF012
 
-    def decode(self, body: bytes, json_length: bytes | None) -> Request:
+    def decode(self, body: bytes, headers: dict[bytes, bytes]) -> Request:
         candidates, message = self.decode_objects(body)
         return Request(candidates, "predictions" if message.inputs is None else "outputs")
 
@@ -41,4 +41,4 @@ class TensorFlow(ObjectWire):
         reply = {request.options: probabilities, "version": self.version}
         if request.candidates.ignored:
             reply["ignored_fields"] = sorted(request.candidates.ignored)
-        return orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY), [JSON]
+        return orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY), JSON
