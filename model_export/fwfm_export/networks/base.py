@@ -58,6 +58,11 @@ class Network(nn.Module):
         """Without the bias, as the paper counts."""
         return sum(each.numel() for each in self.weights().values()) - 1
 
+    def values_per_row(self) -> int:
+        """How many numbers a candidate takes from the tables."""
+        rows = self.gather(self.bias.new_zeros(self.fields, 1, dtype=torch.long))
+        return sum(each.numel() for each in rows.values())
+
     def move_to(self, device: str) -> Self:
         self.tables = {name: table.to(device) for name, table in self.tables.items()}
         vars(self).update({name: x.to(device) for name, x in vars(self).items() if isinstance(x, Tensor)})

@@ -12,7 +12,7 @@ Linear = Literal["lw", "felv", "filv"]
 
 
 class FwFM(Network):
-    """`embeddings` is v [m, K], `pair_weights` r [n(n−1)/2], and `weights` w: [m], [m, K] or [n, K] by `linear`."""
+    """`embeddings` is v [m, K], `pair_weights` r [n(n−1)/2], `weights` w by `linear`: [m], [m, K], [n, K]."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class FwFM(Network):
         self.group_weights: Tensor | None = None
 
     def group(self, groups: Sequence[int]) -> None:
-        """Gives each pair of groups a weight g, which multiplies r. `groups[i]` is field i's, counted from 0."""
+        """Gives each pair of groups a weight g, which multiplies r. `groups[i]` is field i's, from 0."""
         count = max(groups) + 1
         low, high = torch.tensor(groups)[torch.triu_indices(self.fields, self.fields, 1)].sort(0).values
         self.group_weights = nn.Parameter(torch.ones(count * (count + 1) // 2))
@@ -96,11 +96,12 @@ class FwFM(Network):
         return torch.addmm(bias, by_dimension, self.bias.new_ones(self.dim, 1)).view(-1)  # [b]
 
     def folded(self) -> "FwFM":
-        if self.linear != "felv":
-            return self
-        v = self.tables["embeddings"]
-        scalars = torch.einsum("mk,mk->m", v, self.tables["linear"])
-        return FwFM(self.fields, v, self.strengths().detach(), "lw", scalars, self.bias.item())
+        v, r = self.tables["embeddings"], self.strengths().detach()
+        if self.linear == "filv":
+            return FwFM(self.fields, v, r, "filv", self.field_vectors.detach(), self.bias.item())
+        w = self.tables["linear"]
+        scalars = torch.einsum("mk,mk->m", v, w) if self.linear == "felv" else w
+        return FwFM(self.fields, v, r, "lw", scalars, self.bias.item())
 
     def powers(self) -> dict[str, float]:
         return {"pair_weights": 1.0, "field_vectors" if self.linear == "filv" else "linear": 1.0}

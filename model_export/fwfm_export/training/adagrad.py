@@ -14,11 +14,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fwfm.model.native import prefetch, kernel
+from fwfm.model.native import kernel, prefetch
 
 NOISE = 0.45  # of a row's standard error
 NOISE_ROWS = 4093  # a prime, so that no two fields of a candidate get the same draw
-FIRST_SQUARES = 0.3  # keeps the first steps small where gradients are
+FIRST_SQUARES = 1.0  # keeps the first steps small where gradients are
 SQUARES, PENALTY, SLOT = range(3)
 AHEAD = 16  # rows fetched from memory before they are needed
 
@@ -41,7 +41,7 @@ class RowAdagrad:
     def read(self, at: Tensor, epochs: float) -> Tensor:
         """The rows `at`, with noise, once so many epochs have passed."""
         first = int(self._random.integers(NOISE_ROWS))
-        return self._read(at.flatten(), first, 1 + self.l2, 1 / max(epochs, 1)).view(*at.shape, -1)
+        return self._read(at.flatten(), first, self.l2, 1 / max(epochs, 1)).view(*at.shape, -1)
 
     def step(self, at: Tensor, gradients: Tensor, rate: float) -> None:
         self._step(at.flatten(), gradients.reshape(-1, self.table.shape[1]).contiguous(), rate)

@@ -15,6 +15,7 @@ from fwfm_export.training.split import Mask
 
 VALUES_CONSULTED = 5000
 NUMBERS_CONSULTED = 1_000_000
+MOST_BUCKETS = 64
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,14 @@ class Column:
 
 
 class Encoder:
-    def __init__(self, raw: RawRows, training: Mask, known: int, min_count: int) -> None:
+    def __init__(self, raw: RawRows, train: NDArray[np.int64], known: int, min_count: int) -> None:
         """Rows from `known` on are test rows, which decide nothing."""
-        self._raw, self._training, self._known, self._min_count = raw, training, known, min_count
-        clicks = int(raw.labels[training].sum())
+        self._raw, self._known, self._min_count = raw, known, min_count
+        self._training = np.zeros(len(raw.labels), bool)
+        self._training[train] = True
+        clicks = int(raw.labels[train].sum())
         # Each bucket's click rate must be estimated, so it is the rarer class that limits their number.
-        self._buckets = int(np.clip(min(clicks, training.sum() - clicks) ** (1 / 3), 6, kinds.FEW))
+        self._buckets = int(np.clip(0.6 * min(clicks, len(train) - clicks) ** (1 / 3), 8, MOST_BUCKETS))
 
     def guess(self, name: str) -> Column | str:
         """The column as what it seems to be, or the reason to leave it out."""
@@ -63,8 +66,7 @@ class Encoder:
         return self.given(Field(name=name, transform="buckets", edges=edges))
 
     def given(self, field: Field) -> Column:
-        keys = self._raw.keys(field)
-        return self._column(field, keys, None)
+        return self._column(field, self._raw.keys(field), None)
 
     def _tally(self, keys: NDArray[np.uint64]) -> pl.DataFrame:
         """Each `key`, its `count` in the training rows and its first `row`, commonest first."""

@@ -23,7 +23,8 @@ from fwfm_export.training.scratch import Scratch, open_scratch
 
 log = logging.getLogger(__name__)
 
-RowNumbers = NDArray[np.int64]
+Tables = dict[str, Table]  # by role: "train", and any "valid" and "test"
+Parts = dict[str, NDArray[np.int64]]  # each role's rows
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Dataset:
     train: EncodedRows
     valid: EncodedRows
     test: EncodedRows | None
-    null_ratio: dict[str, float]  # in the validation rows
+    null_in_training: list[float]  # each field's share of rows at NULL
+    null_ratio: dict[str, float]  # of validation values outside the vocabulary
     missing_ratio: dict[str, float]
 
 
@@ -50,89 +52,61 @@ def open_dataset(
         if paths is not None
     }
     plan = make_plan(tables["train"], options, like)
-    log.info("label: %s", plan.label)
     for table in tables.values():
         table.batches([*plan.columns, plan.label])  # refuses an absent column before the long read
     with open_scratch() as encoded:
-        with open_scratch() as unread:
-            raw = RawRows(unread, plan.label)
+        with open_scratch() as as_read:
+            raw = RawRows(as_read, plan.label)
             try:
                 parts = _read_and_split(raw, tables, plan, options)
                 dataset = _encode(raw, parts, tables, plan, options, encoded)
             except BadValue as error:
-                raise FwfmError(
-                    f"{raw.where(error.row or 0)}, column {error.field!r}: {error.reason}"
-                ) from None
-        del raw, parts
+                place = raw.where(error.row or 0)
+                raise FwfmError(f"{place}, column {error.field!r}: {error.reason}") from None
+        del parts
         yield dataset
 
 
-def _read_and_split(
-    raw: RawRows, tables: dict[str, Table], plan: Plan, options: Options
-) -> dict[str, RowNumbers]:
+def _read_and_split(raw: RawRows, tables: Tables, plan: Plan, options: Options) -> Parts:
     """The rows for training, in random order, then for validation and any for testing."""
     random = np.random.default_rng(options.seed)
-    guessed = [name for name, kind in plan.columns.items() if kind == "guess"]
-    timed = plan.time_column if "valid" not in tables else None
+    timed = [plan.time_column] if plan.time_column and "valid" not in tables else []
+    train = raw.add(tables["train"], list(dict.fromkeys([*plan.columns, *timed])), plan.numeric)
+    labels, least = raw.labels, 1 if "valid" in tables else 2
+    split.require_both_classes(labels, f"the rows of {tables['train'].name}", least)
+    parts = {role: raw.add(tables[role], list(plan.columns), plan.numeric) for role in list(tables)[1:]}
 
-    def read(role: str, *others: str) -> RowNumbers:
-        numeric = [*plan.numeric, *(tables[role].with_decimal_commas(guessed) if guessed else ())]
-        rows = raw.add(tables[role], list(dict.fromkeys([*plan.columns, *others])), numeric)
-        return np.arange(rows.start, rows.stop)
-
-    train = read("train", timed) if timed else read("train")
-    split.require_both_classes(
-        raw.labels, f"the rows of {tables['train'].name}", 1 if "valid" in tables else 2
-    )
     if "valid" in tables:
-        valid, source = read("valid"), tables["valid"].name
+        source = tables["valid"].name
     else:
-        held = split.latest_rows(raw, timed) if timed else split.random_rows(raw.labels, random)
-        train, valid, source = (
-            train[~held],
-            train[held],
-            f"the latest by {timed}" if timed else "drawn at random",
-        )
+        held = split.latest_rows(raw, timed[0], len(train)) if timed else split.random_rows(labels, random)
+        train, parts["valid"] = train[~held], train[held]
+        source = f"the latest by {plan.time_column}" if timed else "drawn at random"
     if options.downsample < 1:
         train = train[(raw.labels[train] == 1) | (random.random(len(train)) < options.downsample)]
     split.require_both_classes(raw.labels[train], "the rows left for training")
+
+    counts = (f"{count:,}" for count in (len(train), raw.labels[train].sum(), len(parts["valid"])))
     log.info(
-        "%s training rows with %s clicks; %s validation rows (%s)",
-        *(f"{count:,}" for count in (len(train), raw.labels[train].sum(), len(valid))),
-        source,
+        "label %s; %s training rows with %s clicks; %s validation rows (%s)", plan.label, *counts, source
     )
     if options.sampling_rate < 1:
-        log.info(
-            "training rows hold %g of the non-clicks; the model corrects for that", options.sampling_rate
-        )
-    return {"train": random.permutation(train), "valid": valid} | (
-        {"test": read("test")} if "test" in tables else {}
-    )
+        log.info("training has %g of the non-clicks; the model corrects for that", options.sampling_rate)
+    return parts | {"train": random.permutation(train)}
 
 
 def _encode(
-    raw: RawRows,
-    parts: dict[str, RowNumbers],
-    tables: dict[str, Table],
-    plan: Plan,
-    options: Options,
-    scratch: Scratch,
+    raw: RawRows, parts: Parts, tables: Tables, plan: Plan, options: Options, scratch: Scratch
 ) -> Dataset:
-    rates = {
-        "train": options.sampling_rate,
-        "valid": 1.0 if "valid" in tables else options.sampled_at,
-        "test": 1.0,
-    }
-    rows = {role: EncodedRows(scratch, raw.labels[part], rates[role]) for role, part in parts.items()}
-    weights = rows["valid"].weights()
+    rates = {"train": options.sampling_rate} | ({} if "valid" in tables else {"valid": options.sampled_at})
+    rows = {role: EncodedRows(scratch, raw.labels[part], rates.get(role, 1)) for role, part in parts.items()}
     # 2 for small logs, and near the paper's 20 for its 27 million rows.
     min_count = options.min_count or max(round(math.sqrt(len(parts["train"])) / 300), 2)
-    training = np.zeros(len(raw.labels), bool)
-    training[parts["train"]] = True
-    encoder = Encoder(raw, training, len(raw.labels) - len(parts.get("test", ())), min_count)
+    encoder = Encoder(raw, parts["train"], len(raw.labels) - len(parts.get("test", ())), min_count)
 
     features: dict[Field, list[str]] = {}
-    left_out, null_ratio, missing_ratio, offset = dict(plan.left_out), {}, {}, 0
+    left_out, offset, weights = dict(plan.left_out), 0, rows["valid"].weights()
+    null_in_training, null_ratio, missing_ratio = [], {}, {}
     for name, kind in plan.columns.items():
         if isinstance(kind, Field):
             column: Column | str = encoder.given(kind)
@@ -142,46 +116,45 @@ def _encode(
             left_out[name] = column
             continue
         log.info("  %s: %s", name, column.summary)
-        for role, part in parts.items():
-            rows[role].add_field(column.places[part] + np.int32(offset))
+        places = {role: column.places[part] for role, part in parts.items()}
+        for role in parts:
+            rows[role].add_field(places[role] + np.int32(offset))
         features[column.field], offset = column.features, offset + len(column.features) + 1
+
         missing = column.missing[parts["valid"]]
         missing_ratio[name] = float(np.average(missing, weights=weights))
-        null_ratio[name] = float(np.average((column.places[parts["valid"]] == 0) & ~missing, weights=weights))
+        null_ratio[name] = float(np.average((places["valid"] == 0) & ~missing, weights=weights))
+        null_in_training.append(float(np.mean(places["train"] == 0)))
         if null_ratio[name] > 0.5:
-            cure = _cure(column, float(np.mean(column.places[training] == 0)))
+            cure = _cure(column, null_in_training[-1])
             log.warning(
-                "  %s: %.0f%% of validation values fall to NULL; %s", name, 100 * null_ratio[name], cure
+                "    %.0f%% of %s's validation values fall to NULL; %s", 100 * null_ratio[name], name, cure
             )
+
     for name, reason in left_out.items():
         log.info("  %s: left out, because %s", name, reason)
     if not features:
-        raise FwfmError(
-            "no column is left to learn from; give more rows, or keep one with --categorical or --numeric"
-        )
+        raise FwfmError("no column is left to learn from; give more rows, or name one in --categorical")
     vocabulary = Vocabulary.build(list(features), list(features.values()))
     log.info("%d fields, %s features (--min-count %d)", len(features), f"{vocabulary.size:,}", min_count)
     return Dataset(
-        tables["train"],
-        vocabulary,
-        plan.label,
-        list(left_out),
-        min_count,
-        rows["train"],
-        rows["valid"],
-        rows.get("test"),
-        null_ratio,
-        missing_ratio,
+        table=tables["train"],
+        vocabulary=vocabulary,
+        label=plan.label,
+        ignored=list(left_out),
+        min_count=min_count,
+        train=rows["train"],
+        valid=rows["valid"],
+        test=rows.get("test"),
+        null_in_training=null_in_training,
+        null_ratio=null_ratio,
+        missing_ratio=missing_ratio,
     )
 
 
 def _cure(column: Column, null_in_training: float) -> str:
     if null_in_training < 0.25:
-        return (
-            "they are new since the training rows: check their spelling, retrain more often, or --ignore it"
-        )
+        return "they are new since training: check their spelling, retrain more often, or --ignore it"
     if all(feature.lstrip("-").isdigit() for feature in column.features[:100] if feature):
-        return (
-            "most are rare: name it in --numeric if it is a quantity, else lower --min-count or --ignore it"
-        )
+        return "most are rare: give a quantity in --numeric; else lower --min-count or --ignore it"
     return "most are rare: lower --min-count, log a coarser value, or --ignore it"

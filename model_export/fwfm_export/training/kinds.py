@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from fwfm.errors import BadValue
 
-FEW = 64  # so many values can each have a bucket of their own
+FEW = 64  # up to so many distinct decimals may well be codes
+OWN_BUCKETS = 24  # up to so many values each get a bucket
 SMALLEST_BUCKET = 20
 FEW_TIMES = 48  # so many moments are more likely hours or launch dates than a clock's readings
 
@@ -67,7 +68,7 @@ def is_real_valued(name: str, seen: pl.DataFrame, commonest: pl.Series) -> bool:
 def bucket_edges(numbers: NDArray[np.float64], buckets: int, min_count: int) -> tuple[float, ...]:
     """Edges for about equally full buckets. They lie between the values, so rounding moves none across."""
     values, counts = np.unique(numbers, return_counts=True)
-    size = max(len(numbers) // buckets if len(values) > FEW else 0, SMALLEST_BUCKET, min_count)
+    size = max(len(numbers) // buckets if len(values) > OWN_BUCKETS else 0, SMALLEST_BUCKET, min_count)
     size = min(size, max(len(numbers) // 4, 1))
     edges, filled = [], 0
     running = np.cumsum(counts)

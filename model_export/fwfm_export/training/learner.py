@@ -7,71 +7,64 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fwfm.model.vocabulary import Vocabulary
 from fwfm_export.networks.base import Network
 from fwfm_export.training.adagrad import FIRST_SQUARES, CompiledRowAdagrad, RowAdagrad
+from fwfm_export.training.dataset import Dataset
 from fwfm_export.training.options import Options
 from fwfm_export.training.rows import EncodedRows, Ids, Labels
 
-NULL_SHARE = 0.005  # of each field's values, at least, train its NULL row
-DENSE_L2 = 0.2  # of --l2: these weights are few, and every row informs them
-GAIN_START = 1.0
+# Where rare features do not train a field's NULL row enough, other values are sent to it at random.
+NULL_SHARE, NULL_ROWS, MOST_NULL_SHARE = 0.005, 200, 0.03
+DENSE_L2 = 0.1  # of --l2: these weights are few, and every row informs them
 WARM_UP_STEPS = 20
 
 
 class Learner:
     """Changes `network` in place.
 
-    A table that sets the logit's size directly is read through learnt gains, one per field, which
-    `averaged` multiplies in. So each field finds the strength of L2 that suits it, as in FwFM it does by r and w.
+    A table that sets the logit's size directly is read through learnt gains, one per field, which `averaged`
+    multiplies in. So each field finds the strength of L2 that suits it, as in FwFM it does by r and w.
     """
 
-    def __init__(
-        self, network: Network, vocabulary: Vocabulary, rows: EncodedRows, options: Options, batch_size: int
-    ) -> None:
-        self._rows, self._options, self._vocabulary = len(rows), options, vocabulary
+    def __init__(self, network: Network, dataset: Dataset, options: Options, l2: float) -> None:
+        rows, vocabulary = dataset.train, dataset.vocabulary
+        self._rows, self._options, self._vocabulary, self._l2 = len(rows), options, vocabulary, l2
+        self.batch_size = options.batch_size or _batch_size(len(rows), network, options.device)
         self._random = np.random.default_rng(options.seed)
-        self._null_shares = np.zeros(network.fields)
+        wanted = min(max(NULL_SHARE, NULL_ROWS / len(rows)), MOST_NULL_SHARE)
+        self._null_shares = np.maximum(wanted - np.array(dataset.null_in_training), 0)
         self.steps = self.rows_seen = 0
         clicks = int(rows.labels.sum())
         network.bias.data.fill_(math.log(clicks / (len(rows) - clicks)))
         self.network = network.move_to(options.device)
 
-        counts = self._count_uses(rows, batch_size)
+        counts = self._count_uses(rows)
         adagrad = CompiledRowAdagrad if options.device == "cpu" else RowAdagrad
         self._tables = {}
         for name, table in network.tables.items():
             table.mul_(counts[name][:, None] > 0)  # a row that nothing trains must not keep its random start
-            self._tables[name] = adagrad(table, counts[name], options.l2, self._random)
+            self._tables[name] = adagrad(table, counts[name], l2, self._random)
 
         ids = self._tensor(vocabulary.offsets[:, None])
         self._gains = {
-            name: network.bias.new_full((len(ids) if at is ids else 1, 1, 1), GAIN_START).requires_grad_()
+            name: network.bias.new_ones(len(ids) if at is ids else 1, 1, 1).requires_grad_()
             for name, at in network.addresses(ids).items()
             if name in network.powers()
         }
-        self._dense = [*(each for each in network.parameters() if each.requires_grad), *self._gains.values()]
-        self._squares = [torch.full_like(each, FIRST_SQUARES) for each in self._dense]
+        dense = [*(each for each in network.parameters() if each.requires_grad), *self._gains.values()]
+        self._dense = [(weights, torch.full_like(weights, FIRST_SQUARES)) for weights in dense]
         self.averaged, self._snapshots = copy.deepcopy(network), 0
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._options.device, non_blocking=True)
 
-    def _count_uses(self, rows: EncodedRows, batch_size: int) -> dict[str, Tensor]:
-        counts = {
-            name: each.new_zeros(len(each), dtype=torch.long) for name, each in self.network.tables.items()
-        }
-
-        def count(ids: Ids) -> None:
-            for name, at in self.network.addresses(self._tensor(ids)).items():
+    def _count_uses(self, rows: EncodedRows) -> dict[str, Tensor]:
+        """How often an epoch uses each row of each table."""
+        tables = self.network.tables
+        counts = {name: table.new_zeros(len(table), dtype=torch.long) for name, table in tables.items()}
+        for ids, _ in rows.batches(self.batch_size):
+            for name, at in self.network.addresses(self._tensor(self._with_nulls(ids))).items():
                 counts[name].scatter_add_(0, at.flatten().long(), counts[name].new_ones(1).expand(at.numel()))
-
-        nulls = np.zeros(self.network.fields)
-        for ids, _ in rows.batches(batch_size):
-            nulls += (ids == self._vocabulary.offsets[:, None]).sum(1)
-        self._null_shares = np.maximum(max(NULL_SHARE, min(20 / len(rows), 0.05)) - nulls / len(rows), 0)
-        for ids, _ in rows.batches(batch_size):
-            count(self._with_nulls(ids))
         return counts
 
     def _with_nulls(self, ids: Ids) -> Ids:
@@ -87,17 +80,15 @@ class Learner:
         logits = self.network.logits(rows | {name: rows[name] * gain for name, gain in self._gains.items()})
         clicks = self._tensor(labels.astype(np.float32))
         loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, clicks, reduction="sum")
-        gradients = torch.autograd.grad(loss, [*rows.values(), *self._dense])
+        gradients = torch.autograd.grad(loss, [*rows.values(), *(weights for weights, _ in self._dense)])
 
         self.steps, self.rows_seen = self.steps + 1, self.rows_seen + len(labels)
         rate = self._options.learning_rate * min(self.steps / WARM_UP_STEPS, 1)
         for (name, at), gradient in zip(addresses.items(), gradients, strict=False):
             self._tables[name].step(at, gradient, rate)
-        penalty = DENSE_L2 * self._options.l2 * len(labels) / self._rows
+        penalty = DENSE_L2 * self._l2 * len(labels) / self._rows
         with torch.no_grad():
-            for weights, gradient, squares in zip(
-                self._dense, gradients[len(rows) :], self._squares, strict=True
-            ):
+            for (weights, squares), gradient in zip(self._dense, gradients[len(rows) :], strict=True):
                 gradient = gradient if weights is self.network.bias else gradient.add(weights, alpha=penalty)
                 weights.addcdiv_(gradient, squares.addcmul_(gradient, gradient).sqrt(), value=-rate)
         return loss.detach()
@@ -114,3 +105,10 @@ class Learner:
                     gains = gains.repeat_interleave(self._tensor(np.array(self._vocabulary.sizes)), 0)
                 weights = weights * gains
             means[name].lerp_(weights, 2 / (self._snapshots + 1))
+
+
+def _batch_size(rows: int, network: Network, device: str) -> int:
+    """About fifty steps an epoch, within what keeps the device busy and fits its cache."""
+    most_rows, most_values = (2048, 1 << 19) if device == "cpu" else (16384, 1 << 26)
+    size = min(max(rows / 50, 128), most_rows, max(most_values / network.values_per_row(), 64))
+    return int(2 ** round(math.log2(size)))

@@ -1,6 +1,7 @@
 """The untrained network that some options ask for."""
 
 import math
+import os
 
 import numpy as np
 import torch
@@ -16,7 +17,13 @@ from fwfm_export.training.options import Options
 
 EMBEDDING_START = 0.03  # small, so that the data and not the draw decide which way the vectors grow
 LINEAR_START = 0.3
+PAIR_START = 3.0  # about what the weights of one field's pairs add up to
 MOST_PAIR_SLOTS = 1 << 22
+BYTES_PER_WEIGHT = 18  # itself, its average, the best average and its successor, and the optimiser's state
+
+
+class TooLarge(FwfmError):
+    """A model that this machine's memory cannot train."""
 
 
 def build_network(dataset: Dataset, options: Options) -> Network:
@@ -24,6 +31,7 @@ def build_network(dataset: Dataset, options: Options) -> Network:
     random = np.random.default_rng(options.seed)
 
     def vectors(*shape: int) -> Tensor:
+        _require_memory(math.prod(shape) * k)
         return torch.from_numpy(random.standard_normal((*shape, k), np.float32)).mul_(EMBEDDING_START)
 
     if options.model in ("poly2", "ffm") and n < 2:
@@ -31,13 +39,15 @@ def build_network(dataset: Dataset, options: Options) -> Network:
     if options.model == "lr":
         return LR(n, torch.zeros(m))
     if options.model == "poly2":
-        return Poly2(n, torch.zeros(m), torch.zeros(options.hash_size or _pair_slots(dataset)))
+        slots = options.hash_size or _pair_slots(dataset)
+        _require_memory(2 * slots)
+        return Poly2(n, torch.zeros(m), torch.zeros(slots))
     if options.model == "ffm":
         return FFM(n, torch.zeros(m), vectors(min(options.hash_size or m, m), n - 1))
     if options.model == "fm":
         return FM(n, vectors(m), torch.zeros(m))
 
-    v, r, linear = vectors(m), torch.full((n * (n - 1) // 2,), 1 / n), options.linear or "filv"
+    v, r, linear = vectors(m), torch.full((n * (n - 1) // 2,), PAIR_START / n), options.linear or "filv"
     if linear == "ones":
         network: FwFM = FwFMOnes(n, v, r)
     elif linear == "filv":
@@ -47,6 +57,15 @@ def build_network(dataset: Dataset, options: Options) -> Network:
     if options.groups:
         network.group(_groups(dataset, options))
     return network
+
+
+def _require_memory(weights: int) -> None:
+    needed, present = weights * BYTES_PER_WEIGHT, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > present:
+        raise TooLarge(
+            f"training {weights:,} weights takes {needed / 2**30:.0f} GiB of memory, and there are "
+            f"{present / 2**30:.0f}; raise --min-count, or lower --dim or --hash-size"
+        )
 
 
 def _pair_slots(dataset: Dataset) -> int:

@@ -45,7 +45,7 @@ class Options(BaseModel):
 
     epochs: Count = 100
     learning_rate: Annotated[float, pydantic.Field(gt=0, le=1e30)] = 0.2
-    l2: Annotated[float, pydantic.Field(ge=0, le=1e30)] = 15.0
+    l2: Annotated[float, pydantic.Field(ge=0, le=1e30)] | None = None
     batch_size: Count | None = None
     seed: Annotated[int, pydantic.Field(ge=0, lt=2**63)] = 0
     device: Literal["cpu", "cuda"] = "cpu"

@@ -57,6 +57,8 @@ def make_plan(table: Table, options: Options, like: Manifest | None) -> Plan:
             plan.columns[name] = "numeric" if name in table.numeric else "guess"
     if len(plan.columns) > MAX_FIELDS:
         raise FwfmError(f"{table.name} has over {MAX_FIELDS} columns; leave some out with --ignore")
+    guessed = [name for name, kind in plan.columns.items() if kind == "guess"]
+    plan.columns.update(dict.fromkeys(table.with_decimal_commas(guessed) if guessed else (), "numeric"))
     for name, kind in plan.columns.items():
         if kind == "numeric" or (isinstance(kind, Field) and kind.kind == "numeric"):
             plan.numeric.append(name)

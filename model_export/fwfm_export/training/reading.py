@@ -31,7 +31,7 @@ class RawRows:
         self._tables: list[tuple[int, Table]] = []
         self.labels: NDArray[np.uint8] = np.empty(0, np.uint8)
 
-    def add(self, table: Table, names: Sequence[str], numeric: Collection[str]) -> range:
+    def add(self, table: Table, names: Sequence[str], numeric: Collection[str]) -> NDArray[np.int64]:
         """Gives the rows that `table` has become."""
         first, labels, noted = len(self.labels), [self.labels], time.monotonic()
         self._tables.append((first, table))
@@ -46,7 +46,7 @@ class RawRows:
         self.labels = np.concatenate(labels)
         if len(self.labels) == first:
             raise FwfmError(f"{table.name} has no rows")
-        return range(first, len(self.labels))
+        return np.arange(first, len(self.labels))
 
     def _set_aside(self, column: pl.Series) -> Extent:
         buffer = io.BytesIO()

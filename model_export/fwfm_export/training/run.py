@@ -13,8 +13,9 @@ from fwfm.model.manifest import Manifest, Metrics, Reference, Training
 from fwfm_export.data import Paths
 from fwfm_export.export import refuse_existing, write_bundle
 from fwfm_export.metrics import measure
+from fwfm_export.training.calibration import probabilities
 from fwfm_export.training.dataset import open_dataset
-from fwfm_export.training.loop import fit, probabilities
+from fwfm_export.training.fitting import fit, require_device
 from fwfm_export.training.options import read_options
 
 log = logging.getLogger(__name__)
@@ -46,15 +47,17 @@ def train(
     refuse_existing(out)
     earlier = None if like is None else read_manifest(Path(like))
     chosen = read_options(options, earlier)
+    require_device(chosen)
     with open_dataset(data, valid, test, chosen, earlier) as dataset:
-        result = fit(dataset, chosen)
+        result, _ = fit(dataset, chosen)
         network, held, tested = result.network, dataset.valid, dataset.test
         scores = probabilities(network, dataset, held)
         valid_metrics = measure(held.labels, scores, held.sampled_at)
         test_metrics = measure(tested.labels, probabilities(network, dataset, tested)) if tested else None
     _warn_if_miscalibrated(valid_metrics, int(held.labels.sum()))
 
-    settled = {"label": dataset.label, "min_count": dataset.min_count, "batch_size": result.batch_size}
+    settled: dict[str, Any] = {"label": dataset.label, "min_count": dataset.min_count}
+    settled |= {"l2": result.l2, "batch_size": result.batch_size}
     training = Training(
         rows=len(dataset.train),
         parameters=network.parameter_count(),
@@ -71,7 +74,7 @@ def train(
     )
     manifest = write_bundle(
         out,
-        network,
+        network.move_to("cpu"),
         dataset.vocabulary,
         model=chosen.model_name,
         sampling_rate=chosen.sampling_rate,
@@ -87,12 +90,10 @@ def train(
 
 def _warn_if_miscalibrated(valid: Metrics, clicks: int) -> None:
     if valid.calibration is None or valid.auc is None:
-        log.warning(
-            "the validation rows hold only one class, so they could not tell the best model; give more"
-        )
+        log.warning("the validation rows hold only one class, so they judged the model poorly; give more")
     elif abs(math.log(valid.calibration)) > 0.1 + 3 / math.sqrt(clicks):
         log.warning(
-            "the model predicts %.2f times the validation rows' clicks: their click rate has moved, or they are "
-            "sampled otherwise than --sampled-at says (a --valid file is taken as unsampled)",
+            "the model predicts %.2f times the validation rows' clicks: their click rate has moved, or they "
+            "are sampled otherwise than --sampled-at says (a --valid file is taken as unsampled)",
             valid.calibration,
         )

@@ -36,9 +36,9 @@ def random_rows(labels: NDArray[np.uint8], random: np.random.Generator) -> Mask:
     return held
 
 
-def latest_rows(raw: RawRows, column: str) -> Mask:
+def latest_rows(raw: RawRows, column: str, rows: int) -> Mask:
     """The last tenth by time. Rows of the same time stay together, so a column of days gives whole days."""
-    times = np.concatenate([_times(start, chunk) for start, chunk in raw.chunks(column)])
+    times = np.concatenate([_times(start, chunk) for start, chunk in raw.chunks(column) if start < rows])
     if times.min() == times.max():
         raise FwfmError(f"every row has the same {column!r}, so none is latest; leave out --time-column")
     held = times >= np.quantile(times, 1 - HELD_OUT, method="higher")

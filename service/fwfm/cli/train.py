@@ -81,9 +81,9 @@ def _parser(commands: Any, name: str, summary: str) -> tuple[argparse.ArgumentPa
         "--l2",
         type=float,
         metavar="X",
-        help="the penalty, against the loss summed over all rows (default: 15)",
+        help="the penalty, against the loss summed over all rows (default: 15, tuned on small logs)",
     )
-    add("--batch-size", type=int, metavar="N", help="default: 64 to 2048, by the number of rows")
+    add("--batch-size", type=int, metavar="N", help="default: up to 2048, by the size of the log")
     add("--seed", type=int, metavar="N", help="the same seed gives the same model (default: 0)")
     add("--device", choices=["cpu", "cuda"], help="default: cpu")
     return parser, model

@@ -1,0 +1,171 @@
+"""`fwfm compare`: every model on one split."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwfm.errors import FwfmError
+from fwfm.model.bundle import read_manifest
+from fwfm_export.data import Paths
+from fwfm_export.metrics import HIGHEST, LOWEST, measure
+from fwfm_export.training.calibration import probabilities
+from fwfm_export.training.dataset import Dataset, open_dataset
+from fwfm_export.training.fitting import fit, require_device
+from fwfm_export.training.models import TooLarge
+from fwfm_export.training.options import Options, read_options
+from fwfm_export.training.rows import EncodedRows
+from fwfm_export.training.split import require_both_classes
+
+log = logging.getLogger(__name__)
+
+LINEAR_TERMS = ("lw", "felv", "filv", "ones")
+MODELS = ("lr", "poly2", "fm", "ffm", "ffm-small", *(f"fwfm-{each}" for each in LINEAR_TERMS), "fwfm-groups")
+REFERENCE = "fwfm-filv"
+SMALL_FFM_DIM = 2
+RESAMPLES = 400
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Intervals hold 95% of bootstrap resamples of the rows. Differences are from the model `against`."""
+
+    model: str
+    auc: float
+    log_loss: float
+    parameters: int
+    seconds: float
+    auc_interval: Interval
+    log_loss_interval: Interval
+    against: str
+    auc_difference: Interval
+    log_loss_difference: Interval
+    measured_on: str  # "test" or "valid"
+
+
+def compare(
+    data: Paths,
+    *,
+    valid: Paths | None = None,
+    test: Paths | None = None,
+    like: str | Path | None = None,
+    models: Sequence[str] | None = None,
+    **options: Any,
+) -> list[Comparison]:
+    """Takes `train`'s options. Models are measured on `test`, or without it on the validation rows."""
+    earlier = None if like is None else read_manifest(Path(like))
+    shared = read_options(options, earlier)
+    require_device(shared)
+    names = list(dict.fromkeys(models or [name for name in MODELS if shared.groups or name != "fwfm-groups"]))
+    if unknown := [name for name in names if name not in MODELS]:
+        raise FwfmError(f"there is no model {unknown[0]!r}; --models takes {', '.join(MODELS)}")
+    if "fwfm-groups" in names and not shared.groups:
+        raise FwfmError("fwfm-groups needs groups; give --group NAME=A,B")
+
+    with open_dataset(data, valid, test, shared, earlier) as dataset:
+        rows, measured_on = (dataset.test, "test") if dataset.test else (dataset.valid, "valid")
+        require_both_classes(rows.labels, "the rows to measure on")
+        fitted = dict(_fit_each(names, dataset, shared, rows))
+    if not fitted:
+        raise FwfmError("none of these models suits this log; see above for why")
+    resampled = {name: _resampled(rows, scores) for name, (scores, _, _) in fitted.items()}
+    against = REFERENCE if REFERENCE in fitted else next(iter(fitted))
+
+    results = []
+    for name, (scores, parameters, seconds) in fitted.items():
+        metrics = measure(rows.labels, scores, rows.sampled_at)
+        assert metrics.auc is not None
+        own, differences = _intervals(resampled[name]), _intervals(resampled[name] - resampled[against])
+        figures = metrics.auc, metrics.log_loss, parameters, seconds
+        results.append(Comparison(name, *figures, *own, against, *differences, measured_on))
+    return results
+
+
+def _fit_each(
+    names: Sequence[str], dataset: Dataset, shared: Options, rows: EncodedRows
+) -> Iterator[tuple[str, tuple[NDArray[np.float64], int, float]]]:
+    """Each model's scores for `rows`, its parameter count and its seconds."""
+    for name in names:
+        if len(dataset.vocabulary.fields) < 2 and name != "lr":
+            log.warning("%s is left out: one field makes no pairs", name)
+            continue
+        started = time.perf_counter()
+        try:
+            attempt, interrupted = fit(dataset, _options_of(name, dataset, shared))
+        except TooLarge as error:
+            log.warning("%s is left out: %s", name, error)
+            continue
+        if interrupted:
+            raise KeyboardInterrupt  # a model cut short would lose unfairly
+        seconds, network = time.perf_counter() - started, attempt.network
+        yield name, (probabilities(network, dataset, rows), network.parameter_count(), seconds)
+
+
+def _options_of(name: str, dataset: Dataset, shared: Options) -> Options:
+    model, _, variant = name.partition("-")
+    own: dict[str, Any] = {"model": model, "linear": None, "groups": None, "hash_size": None}
+    if variant == "small":  # as many parameters as FwFM-FiLV
+        n, m, k = len(dataset.vocabulary.fields), dataset.vocabulary.size, shared.dim
+        budget = (m + n) * k + n * (n - 1) // 2 - m
+        dim = max(min(SMALL_FFM_DIM, k), min(budget // (m * (n - 1)), k))
+        own |= {"dim": dim, "hash_size": max(budget // ((n - 1) * dim), 1)}
+    elif variant == "groups":
+        own["groups"] = shared.groups
+    elif variant:
+        own["linear"] = variant
+    return shared.model_copy(update=own)
+
+
+def _resampled(rows: EncodedRows, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    """AUC and log loss [resamples, 2]. Every model gets the same resamples, so differences are paired."""
+    random, clicked, weights = np.random.default_rng(0), rows.labels == 1, rows.weights()
+    scores = scores.clip(LOWEST, HIGHEST)
+    losses = -np.log(np.where(clicked, scores, 1 - scores))
+    order = np.argsort(scores[~clicked])
+    others, rising = np.flatnonzero(~clicked)[order], scores[~clicked][order]
+    below, not_above = (
+        np.searchsorted(rising, scores[clicked]),
+        np.searchsorted(rising, scores[clicked], "right"),
+    )
+    figures: list[tuple[float, float]] = []
+    while len(figures) < RESAMPLES:
+        drawn = np.bincount(random.integers(len(rows), size=len(rows)), minlength=len(rows))
+        running, clicks = np.concatenate([[0], np.cumsum(drawn[others])]), drawn[clicked]
+        if pairs := clicks.sum() * running[-1]:
+            auc = clicks @ (running[below] + running[not_above]) / (2 * pairs)
+            figures.append((auc, float(np.average(losses, weights=drawn * weights))))
+    return np.array(figures)
+
+
+def _intervals(figures: NDArray[np.float64]) -> tuple[Interval, Interval]:
+    low, high = np.percentile(figures, [2.5, 97.5], axis=0).tolist()
+    return (low[0], high[0]), (low[1], high[1])
+
+
+def as_table(results: Sequence[Comparison]) -> str:
+    """Markdown that also lines up in a terminal."""
+
+    def difference(result: Comparison, interval: Interval) -> str:
+        low, high = interval
+        return "" if result.model == result.against else f"{low:+.4f} to {high:+.4f} {' *'[low * high > 0]}"
+
+    lines = [["model", "AUC", "AUC difference", "log loss", "log loss difference", "parameters", "seconds"]]
+    for each in results:
+        auc = f"{each.auc:.4f} ±{np.ptp(each.auc_interval) / 2:.4f}", difference(each, each.auc_difference)
+        loss = f"{each.log_loss:.4f}", difference(each, each.log_loss_difference)
+        lines.append([each.model, *auc, *loss, f"{each.parameters:,}", f"{each.seconds:.1f}"])
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+    lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
+    rows = (" | ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines)
+    measured = "test rows" if results[0].measured_on == "test" else "validation rows, which also tuned them"
+    return "".join(f"| {row} |\n" for row in rows) + (
+        f"\nMeasured on the {measured}. Differences are from {results[0].against}, as 95% bootstrap\n"
+        "intervals; only those marked * are more than the noise of these rows."
+    )
