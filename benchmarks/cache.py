@@ -8,6 +8,7 @@ import sys
 import venv
 from collections.abc import Callable
 from dataclasses import astuple
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -39,6 +40,7 @@ BUNDLE_SOURCES = [
     "model_export/fwfm_export/networks/base.py",
     "model_export/fwfm_export/networks/fwfm.py",
     "service/fwfm/model/bundle.py",
+    "service/fwfm/model/manifest.py",
     "service/fwfm/model/vocabulary.py",
 ]
 
@@ -100,6 +102,7 @@ def arrays(shape: Shape) -> Path:
     return cached(f"arrays/{label(shape)}", WORKLOAD_SOURCES, build)
 
 
+@cache  # so that a source file saved during a run does not change the model under it
 def bundle(shape: Shape) -> Path:
     def build(folder: Path) -> None:
         subprocess.run(

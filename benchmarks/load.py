@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import orjson
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from benchmarks import cache
 from benchmarks.servers import CLIENT_CORE, Server, Void, command
@@ -47,7 +47,7 @@ class Workload:
 
         def build(folder: Path) -> None:
             count = min(VALUES_PER_FILE // self.traffic.values(self.shape), MOST_REQUESTS)
-            scores: list[ArrayLike] = []
+            scores: list[NDArray[np.float64]] = []
             with (folder / "requests").open("wb") as file:
                 for request in requests(self.shape, self.traffic, count):
                     raw = self.form.write(request)

@@ -43,7 +43,8 @@ def main(section: str, parser: argparse.ArgumentParser, measure: Callable[[argpa
         sys.exit(f"The run is void: {error}")
     if args.prepare:
         return
-    text += f"\n\nMedians of {args.repeats} runs of {args.seconds} s. {machine()}"
+    runs = f"Medians of {args.repeats} runs" if args.repeats > 1 else "Single runs"
+    text += f"\n\n{runs} of {args.seconds} s. {machine()}"
     print(text)
     if args.write:
         publish(section, text)

@@ -73,7 +73,7 @@ APPS = {
     "mosec-unbatched": ("mosec, no batching", "mosec", "with_mosec --batch 1"),
     "mlserver": ("MLServer", "mlserver", "with_mlserver"),
     "tutorial": ("FastAPI + pydantic tutorial", "mosec", "tutorial"),
-    "mosec-fwfm": ("mosec (batch 8) around fwfm's model", "mosec", "with_mosec --batch 8 --fwfm"),
+    "mosec-fwfm": ("mosec around fwfm's model", "mosec", "with_mosec --batch 8 --fwfm"),
     "empty": ("uvicorn, empty app", "mosec", "empty"),
 }
 TITLES = {"fwfm": "fwfm"} | {name: title for name, (title, _, _) in APPS.items()}

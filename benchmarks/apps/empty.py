@@ -1,4 +1,4 @@
-"""uvicorn reading the body and answering `{}`: the ceiling of any server built on it."""
+"""uvicorn reading the body and answering `{}`: the ceiling of any ASGI app on it."""
 
 import sys
 
