@@ -12,10 +12,12 @@ from fwfm.model import bundle
 from fwfm.model.model import Model
 from fwfm.server.board import VERSION_SLOTS, Board
 from fwfm.server.logs import log
+from fwfm.server.pacing import paced
 from fwfm.server.plan import Plan, Staged, read_plan, write_plan
 
 POLL_SECONDS = 0.25
 RETRY_SECONDS = 10  # after a failure that may not be the bundle's fault, such as a full disk
+REST_SECONDS = 0.0002  # enough for a worker on the same core to get it back
 OK, FAILED = 0, 1
 
 Signature = frozenset[tuple[object, ...]]
@@ -69,7 +71,8 @@ class Loader:
         while True:
             time.sleep(POLL_SECONDS)
             try:
-                self._poll()
+                with paced(REST_SECONDS):
+                    self._poll()
                 self._complaint = ""
             except (FwfmError, OSError) as error:
                 if self._complaint != str(error):
@@ -160,8 +163,9 @@ class Loader:
             log.error("a version failed to load", extra={"facts": {"reason": str(error)}})
         self._errors.clear()
 
+    @paced(0.002)  # deleting a large file cannot be interrupted
     def _tidy(self) -> None:
-        """Delete copies once the workers have let go of them, so that no worker pays for freeing their pages."""
+        """Delete copies once the workers have let go of them, so that no worker pays to free their pages."""
         assert self._plan
         keep = {Path(each.folder) for each in (*self._plan.in_use, *self._staged.values())}
         unused = [folder for folder in self._scratch.iterdir() if folder.is_dir() and folder not in keep]

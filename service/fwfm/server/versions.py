@@ -8,10 +8,13 @@ from pathlib import Path
 from fwfm.model.model import Model
 from fwfm.server.board import Board
 from fwfm.server.logs import log
+from fwfm.server.pacing import paced
 from fwfm.server.plan import Plan, Staged, read_plan
 from fwfm.server.refusals import NotFound
 from fwfm.server.settings import Settings
 from fwfm.server.wire import WIRES
+
+REST_SECONDS = 0.005  # between the steps of a load, for the requests that waited to be answered
 
 
 class Version:
@@ -42,9 +45,8 @@ class Versions:
         if not self._canary_share:
             return self.in_use[0]
         draw = random.random()
-        if routing_key := headers.get(
-            b"x-routing-key"
-        ):  # the version is left out, so raising the share moves no key back
+        if routing_key := headers.get(b"x-routing-key"):
+            # The version is left out, so raising the share moves no key back.
             draw = int.from_bytes(hashlib.blake2b(routing_key, digest_size=6).digest()) / 2**48
         return self.in_use[draw < self._canary_share]
 
@@ -56,13 +58,12 @@ class Versions:
 
     async def follow(self) -> None:
         """Keep up with the loader's plan."""
+        load = paced(REST_SECONDS)(self._load)
         while True:
             await asyncio.sleep(0.1)
             if self._generation != (generation := int(self.board.generation[0])):
                 try:
-                    self.in_use, self._canary_share = await asyncio.to_thread(
-                        self._load, read_plan(self.scratch)
-                    )
+                    self.in_use, self._canary_share = await asyncio.to_thread(load, read_plan(self.scratch))
                     self._generation = self.board.followed[self.worker] = generation
                 except Exception:
                     if generation == self.board.generation[0]:  # else its files were rightly deleted
