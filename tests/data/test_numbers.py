@@ -36,6 +36,12 @@ def test_a_point_is_decimal_where_commas_separate_cells(write, read):
     assert read(write("a,b\nx,7\nx,1.234\n"), ["b"], numeric=["b"]) == [("7",), ("1.234",)]
 
 
+def test_a_count_with_a_point_is_refused(write, read):
+    rows = ["\t".join(["0", count, *"123456789012", *["68fd1e64"] * 26]) for count in ("7", "1.382")]
+    with pytest.raises(FwfmError, match=r"line 2, column 'I1': '1\.382' may be"):
+        read(write("\n".join(rows)), numeric=["I1"])
+
+
 def test_the_mark_is_remembered_between_blocks(write, read, monkeypatch):
     monkeypatch.setattr(files, "BLOCK", 1)
     assert read(column(write, ["2,5", "1.234"]), ["price"], numeric=["price"]) == [("2.5",), ("1234",)]

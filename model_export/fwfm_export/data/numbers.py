@@ -26,9 +26,9 @@ def are_numbers_with_commas(column: pl.Series) -> bool:
 class NumberStyle:
     """Respells one column of one file. 1,234 is read by the mark that the column's other numbers use."""
 
-    def __init__(self, name: str, continental: bool) -> None:
+    def __init__(self, name: str, doubt_points: bool) -> None:
         self.name = name
-        self.continental = continental
+        self.doubt_points = doubt_points  # whether 1.234 beside whole numbers is as likely a thousand
         self.marks: set[str] = set()  # the decimal marks that numbers so far have proved
         self.assumed: str | None = None  # a number like 1.234, read by its point before any proof
 
@@ -51,8 +51,7 @@ class NumberStyle:
                 self._refuse(comma & ~point, f"this has a decimal comma, but {self.assumed!r} came before")
             point &= ~comma
         elif self.marks != {"."} and either.any():
-            # Beside whole numbers, and with semicolons between cells, 1.234 is as likely a thousand.
-            suspect = self.marks or (self.continental and not text.str.contains("[,.]").all())
+            suspect = self.marks or (self.doubt_points and not text.str.contains("[,.]").all())
             doubtful = either if suspect else either & text.str.contains(",")
             if doubtful.any():
                 value = text.filter(doubtful)[0]
@@ -66,5 +65,7 @@ class NumberStyle:
         ).to_series()
 
     def _refuse(self, rows: pl.Series, reason: str) -> None:
-        cure = "write numbers with a decimal point and no thousands mark"
+        cure = (
+            "write numbers with a decimal point and no thousands mark; if these are codes, use --categorical"
+        )
         raise BadValue(self.name, rows.arg_true()[0], f"{reason}; {cure}")

@@ -115,7 +115,11 @@ class Table:
             {column for name, column in stored.items() if name in numeric},
             keep_empty,
         )
-        styles = {name: NumberStyle(name, source.continental) for name in spellings if name in numeric}
+        styles = {
+            name: NumberStyle(name, source.continental or name in source.numeric)
+            for name in spellings
+            if name in numeric
+        }
         for batch in source.read(wanted):
             rows = len(batch.frame)
             columns = {}
