@@ -124,7 +124,8 @@ def write_graphs(network: Network, scaled: bool, sampling_rate: float, folder: P
         assert isinstance(network, FwFM)
         context = network.gather(inputs["context_ids"], tables)
         context = {name: each * inputs["context_scales"] for name, each in context.items()}
-        logits = network.context_logits(candidate_rows(network, inputs, tables), inputs["fields"], context)
+        candidates = candidate_rows(network, inputs, tables)
+        logits = network.context_logits(candidates, inputs["fields"], context, inputs["owners"])
         return (probability(corrected(logits)),)
 
     rows = {"ids": torch.zeros(3, n, dtype=torch.int32)} | ({"scales": torch.ones(3, n)} if scaled else {})
@@ -134,8 +135,15 @@ def write_graphs(network: Network, scaled: bool, sampling_rate: float, folder: P
     finish(trace(network, explain, rows, axes, terms), weights, folder / bundle.EXPLAIN_GRAPH)
     if isinstance(network, FwFM) and n > 1:
         every_field = torch.arange(n, dtype=torch.int32)
-        shared = {"fields": every_field, "context_ids": every_field * 0, "context_scales": torch.ones(n, 1)}
-        axes |= {"ids": {0: "rows", 1: "width"}, "scales": {0: "rows", 1: "width"}, "fields": {0: "width"}}
+        shared = {
+            "fields": every_field,
+            "owners": torch.zeros(3, dtype=torch.int32),
+            "context_ids": torch.zeros(n, 2, dtype=torch.int32),
+            "context_scales": torch.ones(n, 2, 1),
+        }
+        axes |= {name: {0: "rows", 1: "width"} for name in ("ids", "scales")}
+        axes |= {name: {1: "contexts"} for name in ("context_ids", "context_scales")}
+        axes |= {"fields": {0: "width"}, "owners": {0: "rows"}}
         traced = trace(network, score_in_context, rows | shared, axes, ["probability"])
         finish(traced, weights, folder / bundle.CONTEXT_GRAPH)
     return weights

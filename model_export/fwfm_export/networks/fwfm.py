@@ -11,6 +11,10 @@ from fwfm_export.networks.base import Network, Rows
 Linear = Literal["lw", "felv", "filv"]
 
 
+def _add_product(start: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
+    return left @ right if start is None else torch.addmm(start, left, right)
+
+
 class FwFM(Network):
     """`embeddings` is v [m, K], `pair_weights` r [n(n−1)/2], `weights` w by `linear`: [m], [m, K], [n, K]."""
 
@@ -65,35 +69,37 @@ class FwFM(Network):
         return linear, (dots[:, self.pair_cells] * self.strengths()).T
 
     def logits(self, rows: Rows) -> Tensor:
-        w = self.field_vectors if self.linear == "filv" else None
-        return self._score(rows, self.pair_matrix(), w, self.bias.new_ones(1, self.fields), self.bias)
+        ones = self.bias.new_ones(1, self.fields)
+        return self._score(rows, self.pair_matrix(), self._tiled_w(rows), ones, self.bias).view(-1)  # [b]
 
-    def context_logits(self, rows: Rows, fields: Tensor, context: Rows) -> Tensor:
-        """For candidates that bring only `fields`. `context` has one row per field, zero for those."""
-        r, c = self.pair_matrix(), context["embeddings"]  # c: [n, K]
-        w = self.field_vectors if self.linear == "filv" else self.bias.new_zeros(self.fields, self.dim)
-        own = torch.addmm(context["linear"] if self.linear == "felv" else w, r, c)
-        bias = (own * c).sum() + self.bias
-        if self.linear == "lw":
-            bias = bias + context["linear"].sum()
-        u = torch.addmm(w, r + r.T, c)  # each field's linear vector, with the context's pull on it
-        ones = self.bias.new_ones(1, self.fields)[:, fields]
-        return self._score(rows, r[fields][:, fields], u[fields], ones, bias)
+    def context_logits(self, rows: Rows, fields: Tensor, contexts: Rows, owners: Tensor) -> Tensor:
+        """For candidates that bring only `fields`, and share the others with context number `owners`.
+
+        A context has zero embeddings for `fields`. Its own terms are one number, and its pairs with
+        candidate field j are one more linear vector, u_j = Σ_i r_ij c_i. This is exact.
+        """
+        r, w, ones = self.pair_matrix(), self._tiled_w(contexts), self.bias.new_ones(1, self.fields)
+        own = self._score(contexts, r, w, ones, self.bias)  # [contexts, 1]
+        u = _add_product(w, r + r.T, contexts["embeddings"].flatten(1)).view(self.fields, -1, self.dim)
+        u = u[fields].index_select(1, owners).flatten(1)  # [c, b·K]
+        return self._score(rows, r[fields][:, fields], u, ones[:, fields], own[owners]).view(-1)
+
+    def _tiled_w(self, rows: Rows) -> Tensor | None:
+        if self.linear != "filv":
+            return None
+        return self.field_vectors[:, None].expand_as(rows["embeddings"]).flatten(1)  # [n, b·K]
 
     def _score(self, rows: Rows, r: Tensor, u: Tensor | None, ones: Tensor, bias: Tensor) -> Tensor:
         # Sums are products with ones: ONNX Runtime's ReduceSum rounds by a row's place in memory,
         # and a candidate's score must not depend on what is batched with it.
         v = rows["embeddings"].flatten(1)  # [n, b·K]
-        if u is None:
-            partners = r @ v  # Σ_j r_ij v_j: all pairs in one product
-        else:
-            partners = torch.addmm(u[:, None].expand_as(rows["embeddings"]).flatten(1), r, v)
+        partners = _add_product(u, r, v)  # u_i + Σ_j r_ij v_j: all pairs in one product
         if self.linear == "felv":
             partners = partners + rows["linear"].flatten(1)
         by_dimension = (ones @ (partners * v)).view(-1, self.dim)  # [b, K]
         if self.linear == "lw":
             bias = torch.addmm(bias, rows["linear"].flatten(1).t(), ones.t())
-        return torch.addmm(bias, by_dimension, self.bias.new_ones(self.dim, 1)).view(-1)  # [b]
+        return torch.addmm(bias, by_dimension, self.bias.new_ones(self.dim, 1))  # [b, 1]
 
     def folded(self) -> "FwFM":
         v, r = self.tables["embeddings"], self.strengths().detach()

@@ -11,7 +11,7 @@ import numpy as np
 from fwfm.model import bundle
 from fwfm.model.candidates import Candidates, Values, from_python
 from fwfm.model.kernels import Floats, Ids, Integers
-from fwfm.model.scorer import Scorer
+from fwfm.model.scorer import Lookup, Scorer
 from fwfm.model.vocabulary import Vocabulary
 
 MAPPED_TOGETHER = 65536  # bytes that Linux maps at one page fault
@@ -65,9 +65,7 @@ class Model:
         ids, scales, _ = self.encode(from_python(instances, None, self._unused), factor=False)
         return self.scorer.terms(ids, scales)
 
-    def encode(
-        self, candidates: Candidates, counts: Integers | None = None, factor: bool = True
-    ) -> tuple[Ids, Floats, Ids]:
+    def encode(self, candidates: Candidates, counts: Integers | None = None, factor: bool = True) -> Lookup:
         if counts is None:
             counts = np.empty((2, len(self.manifest.fields)), np.int64)
         factor = factor and candidates.rows >= FACTOR_FROM_ROWS and self.scorer.factors_context

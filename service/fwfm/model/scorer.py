@@ -11,8 +11,12 @@ from fwfm.model import bundle
 from fwfm.model.kernels import Floats, Ids
 from fwfm.model.manifest import Manifest
 
-VALUES_PER_RUN = 4096  # keeps a run's intermediate arrays in the processor's cache, and its memory bounded
+FLOATS_PER_RUN = (
+    160_000  # of embeddings: keeps a run's arrays in the processor's cache, and its memory bounded
+)
+PER_CANDIDATE = ("ids", "scales", "owners")
 
+Lookup = tuple[Ids, Floats, Ids]  # what `Vocabulary.look_up` gives: ids, scales and shared values
 Run = Callable[[dict[str, Any]], list[Floats]]
 
 
@@ -42,6 +46,7 @@ class Scorer:
         self._values = {
             name: onnxruntime.OrtValue.ortvalue_from_numpy(each) for name, each in self.tables.items()
         }
+        self._values_per_run = FLOATS_PER_RUN // max(table.width for table in manifest.tables.values())
         self._model = open_graph(folder / bundle.MODEL_GRAPH, self._values)
         self._explain = open_graph(folder / bundle.EXPLAIN_GRAPH, self._values)
         self.factors_context = bundle.CONTEXT_GRAPH in manifest.checksums
@@ -49,24 +54,46 @@ class Scorer:
             self._context = open_graph(folder / bundle.CONTEXT_GRAPH, self._values)
 
     def probabilities(self, ids: Ids, scales: Floats, shared: Ids | None = None) -> Floats:
-        """Takes what `Vocabulary.look_up` gives."""
-        rows, width = ids.shape
-        inputs: dict[str, Any] = {"ids": ids, "scales": scales} if self._scaled else {"ids": ids}
-        run = self._model
-        if shared is not None and shared.size:
-            run = self._context
-            inputs["fields"] = shared[0, :width]
-            inputs["context_ids"] = shared[1]
-            inputs["context_scales"] = shared[2, :, None].view(np.float32)
-        if 0 < rows * width <= VALUES_PER_RUN:
+        if shared is None or not shared.size:
+            return self._run(self._model, ids, scales, {})
+        return self._in_context(ids, scales, shared[:, :, None], np.zeros(len(ids), np.int32))
+
+    def probabilities_together(self, lookups: list[Lookup]) -> Floats:
+        """For several requests in one run, which costs far less than one each. Their `kind` must be equal."""
+        if len(lookups) == 1:
+            return self.probabilities(*lookups[0])
+        ids, scales, shared = zip(*lookups, strict=True)
+        joined = np.concatenate(ids), np.concatenate(scales) if self._scaled else scales[0]
+        if not shared[0].size:
+            return self._run(self._model, *joined, {})
+        owners = np.arange(len(ids), dtype=np.int32).repeat([len(each) for each in ids])
+        return self._in_context(*joined, np.array(shared).transpose(1, 2, 0).copy(), owners)
+
+    @staticmethod
+    def kind(lookup: Lookup) -> bytes:
+        ids, _, shared = lookup
+        return shared[0, : ids.shape[1]].tobytes() if shared.size else b""
+
+    def _in_context(self, ids: Ids, scales: Floats, shared: Ids, owners: Ids) -> Floats:
+        inputs = {
+            "fields": shared[0, : ids.shape[1], 0],
+            "owners": owners,
+            "context_ids": shared[1],
+            "context_scales": shared[2, :, :, None].view(np.float32),
+        }
+        return self._run(self._context, ids, scales, inputs)
+
+    def _run(self, run: Run, ids: Ids, scales: Floats, inputs: dict[str, Any]) -> Floats:
+        inputs["ids"] = ids
+        if self._scaled:
+            inputs["scales"] = scales
+        if 0 < ids.size <= self._values_per_run:
             return run(inputs)[0]
-        probabilities = np.empty(rows, np.float32)
-        step = max(VALUES_PER_RUN // width, 16)
-        for start in range(0, rows, step):
-            inputs["ids"] = ids[start : start + step]
-            if self._scaled:
-                inputs["scales"] = scales[start : start + step]
-            probabilities[start : start + step] = run(inputs)[0]
+        probabilities = np.empty(len(ids), np.float32)
+        step = max(self._values_per_run // ids.shape[1], 16)
+        for start in range(0, len(ids), step):
+            part = {name: inputs[name][start : start + step] for name in PER_CANDIDATE if name in inputs}
+            probabilities[start : start + step] = run(inputs | part)[0]
         return probabilities
 
     def terms(self, ids: Ids, scales: Floats) -> tuple[float, Floats, Floats]:
@@ -77,7 +104,7 @@ class Scorer:
             np.empty((rows, n), np.float32),
             np.empty((rows, n * (n - 1) // 2), np.float32),
         )
-        step = max(VALUES_PER_RUN // n, 1)
+        step = max(self._values_per_run // (4 * n), 1)
         for start in range(0, rows, step):
             part = slice(start, start + step)
             inputs = {"ids": ids[part], "scales": scales[part]} if self._scaled else {"ids": ids[part]}

@@ -1,6 +1,6 @@
 """The queue that every scoring request goes through: raw bytes → candidates → ids → scores → bytes.
 
-Work runs on the event loop, in short slices. Small requests that are waiting together share a model run;
+Work runs on the event loop, in short slices. Requests that are waiting together share a model run;
 none ever waits for company.
 """
 
@@ -11,10 +11,10 @@ from math import inf
 from time import monotonic
 from typing import Any
 
-import numpy as np
+import msgspec
 
 from fwfm.errors import InputError
-from fwfm.model.kernels import Floats, Ids
+from fwfm.model.scorer import Lookup, Scorer
 from fwfm.server.board import ROWS, SECONDS
 from fwfm.server.exchange import Exchange
 from fwfm.server.logs import log
@@ -25,10 +25,14 @@ from fwfm.server.wire import Explain, Request
 
 SLICE_SECONDS = 0.001  # then arrivals and health checks get their turn
 STANDING_SECONDS = 0.1  # a queue that has not emptied for this long is overload, not a burst
-SHARED_RUN_ROWS = 32  # a larger request gains nothing from company
 
 
-Ready = tuple[Exchange, Request, Ids, Floats]
+class Batch(msgspec.Struct, gc=False):
+    requests: list[tuple[Exchange, Request]] = []
+    lookups: list[Lookup] = []
+
+
+Batches = dict[tuple[Version, bytes], Batch]
 
 
 class Batcher:
@@ -49,7 +53,7 @@ class Batcher:
 
     def _work(self) -> None:
         queue, queue_seconds = self._queue, self._queue_seconds
-        batches: dict[Version, list[Ready]] = {}
+        batches: Batches = {}
         now = monotonic()
         stop = now + SLICE_SECONDS
         while queue and now < stop:
@@ -60,11 +64,11 @@ class Batcher:
             try:
                 if waited > SLICE_SECONDS or exchange.timeout < inf:
                     self._refuse_if_late(exchange, waited, now)
-                self._start(exchange, batches)
+                self._encode(exchange, batches)
             except Exception as error:
                 self._fail(exchange, error)
             now = monotonic()
-        for version, batch in batches.items():
+        for (version, _), batch in batches.items():
             self._run(version, batch)
         if queue:
             self._loop.call_soon(self._work)
@@ -82,7 +86,7 @@ class Batcher:
         if spent > share * exchange.timeout or waited > share * self._longest_wait:
             raise Overloaded("the server is overloaded; try another replica, or again shortly")
 
-    def _start(self, exchange: Exchange, batches: dict[Version, list[Ready]]) -> None:
+    def _encode(self, exchange: Exchange, batches: Batches) -> None:
         version = self._versions.choose(exchange.headers, exchange.version)
         wire, model = version.wires[exchange.wire], version.model
         request = wire.read(exchange.take_body(), exchange.headers)
@@ -90,34 +94,27 @@ class Batcher:
             ids, scales, _ = model.encode(request.candidates, factor=False)
             exchange.reply(*wire.write_explanations(request, model.explanations(ids, scales)))
             return
-        ids, scales, shared = model.encode(request.candidates, version.field_counts)
-        if shared.size or len(ids) > SHARED_RUN_ROWS:
-            self._run(version, [(exchange, request, ids, scales)], shared)
-        else:
-            batches.setdefault(version, []).append((exchange, request, ids, scales))
+        lookup = model.encode(request.candidates, version.field_counts)
+        key = version, Scorer.kind(lookup)
+        batch = batches.get(key) or batches.setdefault(key, Batch())
+        batch.requests.append((exchange, request))
+        batch.lookups.append(lookup)
+        request.candidates.cells = ()  # freed while they are still in the cache
 
-    def _run(self, version: Version, batch: list[Ready], shared: Ids | None = None) -> None:
+    def _run(self, version: Version, batch: Batch) -> None:
         try:
-            _, _, ids, scales = batch[0]
-            if len(batch) > 1:
-                ids = np.concatenate([ready[2] for ready in batch])
-                scales = (
-                    np.concatenate([ready[3] for ready in batch])
-                    if version.model.vocabulary.scaled
-                    else scales
-                )
-            probabilities = version.model.scorer.probabilities(ids, scales, shared)
-            if rows := len(ids):
+            probabilities = version.model.scorer.probabilities_together(batch.lookups)
+            if rows := len(probabilities):
                 observe_all(probabilities, PROBABILITY_BOUNDS, version.probabilities)
                 self._batch_rows[bisect_left(ROWS, rows)] += 1
                 self._batch_rows[-1] += rows
             end = 0
-            for exchange, request, _, _ in batch:
+            for exchange, request in batch.requests:
                 start, end = end, end + request.candidates.rows
                 exchange.reply(*version.wires[exchange.wire].write(request, probabilities[start:end]))
-        except Exception as error:  # no input can cause this, and no exchange may be left waiting
-            for ready in batch:
-                self._fail(ready[0], error)
+        except Exception as error:  # no input can cause this, and no request may be left waiting
+            for exchange, _ in batch.requests:
+                self._fail(exchange, error)
 
     @staticmethod
     def _fail(exchange: Exchange, error: Exception) -> None:

@@ -1,0 +1,173 @@
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from support.bundles import random_bundle
+from support.docs import code_block
+
+import fwfm
+from fwfm.model.manifest import Field
+from fwfm.model.vocabulary import Vocabulary
+from fwfm_export.networks.fwfm import FwFM
+
+FORMAT_1 = Path(__file__).with_name("format-1")
+
+
+@pytest.fixture(scope="module")
+def model(bundle):
+    return fwfm.load(bundle.path)
+
+
+def test_every_input_form_scores_alike(bundle, model):
+    rows = bundle.rows(300)
+    columns = {name: [row[name] for row in rows] for name in bundle.features}
+    scores = model.predict(rows)
+    assert scores.dtype == np.float32
+    np.testing.assert_allclose(scores, [bundle.probability(row) for row in rows], rtol=1e-5)
+    for other in (
+        columns,
+        pl.DataFrame(columns),
+        pd.DataFrame(columns),
+        pd.DataFrame(columns).assign(click=1),
+    ):
+        np.testing.assert_allclose(model.predict(other), scores, rtol=1e-6)
+
+
+def test_any_number_of_rows(bundle, model):
+    rows = bundle.rows(10, names=["ad", "site"])
+    assert model.predict([]).shape == model.predict({"ad": []}).shape == (0,)
+    for context in (None, {"gender": "f"}):
+        many = model.predict(rows * 5000, context).reshape(-1, 10)
+        assert (many == many[0]).all()
+        np.testing.assert_allclose(many[0], model.predict(rows, context), rtol=1e-5)
+
+
+def test_unseen_values_score_alike_and_missing_is_a_feature_where_training_saw_it(model):
+    assert len(set(model.predict([{"site": f"new-{n}"} for n in range(500)]))) == 1
+    assert len(set(model.predict([{"site": "new"}, {"site": None}]))) == 2
+    assert len(set(model.predict([{"gender": "new"}, {"gender": None}, {}]))) == 1
+
+
+@pytest.mark.parametrize(
+    ("instances", "context", "message"),
+    [
+        ([{}, {"gendr": "m"}], None, "instances.1.gendr: .* nearest is 'gender'"),
+        ([{}], {"Site": "x"}, "nearest is 'site'"),
+        ([{3: "x"}], None, "no field '3'"),
+        ([{"site": None}], {"site": "x"}, "context too"),
+        ({"site": ["a"], "ad": [1, 2]}, None, "equally long"),
+        ({"site": "abc"}, None, "list of values"),
+        ({"ad": [1, [2]]}, None, "columns.ad.1: a value must be"),
+        (["ab"], None, "dict"),
+        ("site", None, "list of dicts"),
+        ([{}], ["site"], "context"),
+    ],
+)
+def test_bad_input(model, instances, context, message):
+    with pytest.raises(fwfm.InputError, match=message):
+        model.predict(instances, context)
+
+
+def test_explanations_sum_to_the_logit(bundle, model):
+    row = {"site": "cnn.com", "gender": "new", "ad": "3", "advertiser": "nike", "mobile": "true"}
+    (explained,) = model.explain([{"ad": 3}], {name: value for name, value in row.items() if name != "ad"})
+    total = (
+        explained["bias"] + sum(explained["fields"].values()) + sum(p["value"] for p in explained["pairs"])
+    )
+    assert total == pytest.approx(explained["logit"], abs=1e-9)
+    assert 1 / (1 + np.exp(-total)) == pytest.approx(bundle.probability(row), rel=1e-5)
+    assert explained["null_fields"] == ["gender"]
+    pair = pytest.approx(bundle.r[0, 1] * bundle.v[2] @ bundle.v[5], rel=1e-5)
+    assert explained["pairs"][0] == {"fields": ["site", "gender"], "value": pair}
+
+
+@pytest.mark.parametrize("bias", [-14, -200, 200])
+def test_extreme_logits_are_accurate_and_finite(tmp_path, bias):
+    made = random_bundle(tmp_path / "model", bias=bias)
+    rows = made.rows(200)
+    expected = [made.probability(row) for row in rows]
+    np.testing.assert_allclose(fwfm.load(made.path).predict(rows), expected, rtol=1e-4, atol=1e-30)
+
+
+def test_threads_share_a_model(bundle, model):
+    requests = [bundle.rows(30, seed, ["ad", "site"]) for seed in range(200)]
+    with ThreadPoolExecutor(4) as pool:
+        assert np.array_equal(list(pool.map(model.predict, requests)), list(map(model.predict, requests)))
+
+
+def test_a_loaded_model_survives_its_files(bundle, tmp_path):
+    copy = shutil.copytree(bundle.path, tmp_path / "copy")
+    model, rows = fwfm.load(copy), bundle.rows(20)
+    before = model.predict(rows)
+    for file in copy.iterdir():
+        file.write_bytes(b"")
+    assert (model.predict(rows) == before).all()
+
+
+def test_each_damaged_or_absent_file_is_named(bundle, tmp_path):
+    for file in bundle.path.iterdir():
+        copy = shutil.copytree(bundle.path, tmp_path / file.name.replace(".", "-"))
+        (copy / file.name).write_bytes(file.read_bytes()[:-1])
+        with pytest.raises(fwfm.BundleError, match=file.name):
+            fwfm.load(copy)
+        (copy / file.name).unlink()
+        with pytest.raises(fwfm.BundleError, match=file.name):
+            fwfm.load(copy)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [(lambda m: m["fields"].reverse(), "edited"), (lambda m: m.update(format=2), "upgrade fwfm")],
+)
+def test_edited_or_newer_manifests_are_refused(bundle, tmp_path, edit, message):
+    path = shutil.copytree(bundle.path, tmp_path / "copy") / "manifest.json"
+    manifest = json.loads(path.read_text())
+    edit(manifest)
+    path.write_text(json.dumps(manifest))
+    with pytest.raises(fwfm.BundleError, match=message):
+        fwfm.load(path.parent)
+
+
+def test_a_bundle_is_never_overwritten_or_left_half_written(bundle, tmp_path, monkeypatch):
+    with pytest.raises(fwfm.FwfmError, match="never overwritten"):
+        random_bundle(bundle.path)
+    correct = FwFM.context_logits
+    monkeypatch.setattr(FwFM, "context_logits", lambda *args: correct(*args) + 0.01)
+    with pytest.raises(fwfm.FwfmError, match="do not reproduce"):
+        random_bundle(tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_feature_listed_twice_is_refused():
+    with pytest.raises(fwfm.FwfmError, match="values 1 and 3 of field 'ad'"):
+        Vocabulary.build([Field(name="ad")], [["17", "18", "17"]])
+
+
+def test_format_1_still_opens():
+    expected = json.loads((FORMAT_1 / "expected.json").read_text())
+    model = fwfm.load(FORMAT_1 / "bundle")
+    np.testing.assert_allclose(model.predict(expected["instances"]), expected["predictions"], rtol=1e-5)
+    explained = [each["probability"] for each in model.explain(expected["instances"])]
+    np.testing.assert_allclose(explained, expected["predictions"], rtol=1e-5)
+
+
+def test_the_documented_use_of_stock_onnxruntime(bundle, tmp_path):
+    shutil.copytree(bundle.path, tmp_path / "model")
+    script = code_block("docs/bundle.md", "InferenceSession")
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    expected = bundle.probability({"site": "nba.com", "advertiser": "nike"})
+    assert float(printed.strip("[]\n")) == pytest.approx(expected, rel=1e-5)
+
+
+def test_scoring_imports_no_training_library(bundle):
+    script = f"import fwfm, sys; fwfm.load({str(bundle.path)!r}).predict([{{}}]); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "onnxruntime" in loaded
+    assert not loaded & {"torch", "onnx", "polars", "pandas", "fastapi"}

@@ -1,0 +1,141 @@
+import bisect
+import math
+import re
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fwfm.errors import BadValue
+from fwfm.model.manifest import Field
+from fwfm.model.values import MISSING, features, fingerprints
+
+TEXT = Field(name="ad")
+SPACES = " \t\n\v\f\r"
+NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+numberish = st.text("0123456789.-+eE \ttrueTRUEfalsé\0", max_size=20)
+
+
+def naive(value):
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        value = int(value) if value.is_integer() else repr(value)
+    text = str(value).strip(SPACES)
+    if text.isascii() and text.lower() in ("true", "false"):
+        return text.lower()
+    text = re.sub(r"\A(-?[0-9]+)\.0+\Z", r"\1", text)
+    return "0" if text == "-0" else text
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        [17, 17.0, "17", "17.0", " 17 ", np.int8(17), np.float32(17), np.str_("17")],
+        [True, "true", "True", "TRUE", np.True_],
+        [False, "false", "False", "FALSE"],
+        [1.5, "1.5"],
+        [0.1, "0.1", np.float32(0.1)],
+        [None, "", "  ", float("nan"), pd.NA],
+        [2**64 - 1, "18446744073709551615"],
+        [-(2**63), "-9223372036854775808"],
+        [2**70, str(2**70)],
+    ],
+)
+def test_one_feature(spellings):
+    assert len(set(fingerprints(TEXT, spellings))) == 1
+
+
+def test_different_features():
+    values = ["007", "7", "1.10", "1.1", "Nike", "nike", "NA", None, 2**53, 2**53 + 1, -1, 2**64 - 1]
+    values += ["1e3", 1000, "28e55712", "29e55712", "+5", 5, True, 1, "a", "a\0", "\0a"]
+    assert len(set(fingerprints(TEXT, values))) == len(values)
+    assert fingerprints(TEXT, [None])[0] == MISSING
+
+
+@pytest.mark.parametrize("value", [[1], [], {}, math.inf, 2.0**53, -1e300, np.float32(2**24), object(), b"x"])
+def test_refused_values_name_their_row(value):
+    with pytest.raises(BadValue) as refusal:
+        features(TEXT, ["fine", value])
+    assert (refusal.value.field, refusal.value.row) == ("ad", 1)
+
+
+@settings(max_examples=500)
+@given(st.lists(numberish | st.text(max_size=300) | st.integers() | st.floats(-1e15, 1e15) | st.booleans()))
+def test_the_rule_matches_its_naive_form(values):
+    expected = [naive(value) for value in values]
+    assert features(TEXT, values) == expected
+    assert features(TEXT, expected) == expected
+    assert len(set(fingerprints(TEXT, values))) == len(set(expected))
+
+
+@settings(max_examples=500)
+@given(
+    numberish
+    | st.floats(allow_nan=False, allow_infinity=False).map(repr)
+    | st.decimals(-9, 9, places=3).map(str),
+    st.lists(st.floats(-10, 10), unique=True, max_size=9).map(sorted),
+)
+def test_numeric_text_is_parsed_as_python_would(text, edges):
+    bare = text.strip(SPACES)
+    if bare and not (re.fullmatch(NUMBER, bare) and math.isfinite(float(bare))):
+        with pytest.raises(BadValue):
+            features(Field(name="x", transform="buckets"), [text])
+    elif bare:
+        edges = sorted({*edges, float(bare)})  # a value on an edge shows any rounding
+        expected = str(bisect.bisect_right(edges, float(bare)))
+        assert (
+            features(Field(name="x", transform="buckets", edges=edges), [text, float(bare)]) == [expected] * 2
+        )
+
+
+def test_other_transforms():
+    assert features(Field(name="x", transform="exact"), [" 17.0", "True", 17.0]) == [" 17.0", "True", "17"]
+    ids = ["007", 7.0, "1.50", "09007199254740993"]
+    assert features(Field(name="x", transform="number"), ids) == ["7", "7", "1.5", "9007199254740993"]
+    assert features(Field(name="x", transform="log_squared"), [-1.5, 2, "100"]) == ["-1", "2", "21"]
+
+
+def test_fingerprints_are_part_of_the_format():
+    assert fingerprints(TEXT, ["nike", "a value of over eight bytes"]).tolist() == [
+        0x9ADB0766C0BA86DF,
+        0xA6AF773614A0C37A,
+    ]
+
+
+def test_similar_values_do_not_collide():
+    values = [f"user-{number:012d}" for number in range(500_000)] + list(range(500_000))
+    assert len(np.unique(fingerprints(TEXT, values))) == len(values)
+
+
+def test_polars_text_is_read_in_bulk_as_it_is_one_by_one():
+    values = [None, "", "short", "exactly 12 b", "thirteen byte", "é中" * 30, " 17.0"] * 200
+    chunked = pl.concat([pl.Series(values[:500]), pl.Series(values[500:])], rechunk=False)
+    for series in (pl.Series(values), chunked, chunked.slice(3, 900), pl.Series(values).cast(pl.Categorical)):
+        assert features(TEXT, series) == features(TEXT, series.to_list())
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pl.Series([17, None, 0.1], dtype=pl.Float32),
+        pl.Series([17, math.nan, 0.1], dtype=pl.Float64),
+        pd.Series([17, None, 0.1], dtype="float32"),
+        pd.Series([17, None, 0.1], dtype="Float32"),
+        pd.Series([17, None, 0.1], dtype="Float64"),
+        pd.Series([17, None, 0.1], dtype="float32").astype("category"),
+        pd.Series(["17", None, "0.1"], dtype="category"),
+        pd.Series(["17", None, "0.1"], dtype="string"),
+        np.array([17, math.nan, 0.1], np.float32),
+    ],
+)
+def test_frames_dtypes(column):
+    assert features(TEXT, column) == ["17", "", "0.1"]
+
+
+def test_nullable_ids_keep_their_digits():
+    for column in (pd.Series([2**53 + 1, None], dtype="Int64"), pl.Series([2**53 + 1, None])):
+        assert features(TEXT, column) == ["9007199254740993", ""]
