@@ -4,7 +4,9 @@ ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
 # pip's own settings, for building from a mirror or from wheels kept in the build context.
-ARG PIP_INDEX_URL PIP_NO_INDEX PIP_FIND_LINKS
+ARG PIP_INDEX_URL
+ARG PIP_NO_INDEX
+ARG PIP_FIND_LINKS
 WORKDIR /source
 COPY . .
 RUN python3 -m venv /opt/fwfm \
