@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import fwfm  # noqa: F401  (turns onnxruntime's telemetry off before any module here imports it)
+
 if TYPE_CHECKING:
     from fwfm_export.analysis.compare import compare as compare
     from fwfm_export.analysis.report import report as report

@@ -43,7 +43,7 @@ def write_bundle(
     training: Training | None = None,
     check: Callable[[Model], None] | None = None,
 ) -> Manifest:
-    """`network` was fitted on the share `sampling_rate` of the non-clicks. `check` may raise to refuse the result."""
+    """`network` saw the share `sampling_rate` of the non-clicks. `check` may raise to refuse the result."""
     out = Path(out).absolute()
     refuse_existing(out)
     if not 0 < sampling_rate <= 1:

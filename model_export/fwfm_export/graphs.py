@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 from torch import Tensor, nn
 
 from fwfm.model import bundle
 from fwfm.model.manifest import Table
-from fwfm.model.scorer import onnxruntime
 from fwfm_export.networks.base import Network, Rows
 from fwfm_export.networks.fwfm import FwFM
 

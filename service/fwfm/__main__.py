@@ -1,3 +1,3 @@
-from fwfm.cli import main
+from fwfm.cli import run
 
-main()
+run()

@@ -15,10 +15,13 @@ class InputError(FwfmError, ValueError):
     """Candidates that cannot be scored. `location` is the path to the fault within them."""
 
     def __init__(self, location: Location, reason: str, kind: str = "value_error") -> None:
-        super().__init__(f"{'.'.join(map(str, location))}: {reason}" if location else reason)
+        super().__init__(location, reason, kind)
         self.location = location
         self.reason = reason
         self.kind = kind
+
+    def __str__(self) -> str:
+        return f"{'.'.join(map(str, self.location))}: {self.reason}" if self.location else self.reason
 
 
 class BadValue(InputError):
@@ -26,5 +29,6 @@ class BadValue(InputError):
 
     def __init__(self, field: str, row: int | None, reason: str, kind: str = "value_error") -> None:
         super().__init__(("context", field) if row is None else ("instances", row, field), reason, kind)
+        self.args = field, row, reason, kind  # what pickling passes back in
         self.field = field
         self.row = row

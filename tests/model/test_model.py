@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from support.bundles import random_bundle
-from support.docs import code_block
 
 import fwfm
 from fwfm.model.manifest import Field
 from fwfm.model.vocabulary import Vocabulary
 from fwfm_export.networks.fwfm import FwFM
+from support.bundles import random_bundle
+from support.docs import code_block
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 

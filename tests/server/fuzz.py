@@ -7,8 +7,9 @@ from pathlib import Path
 
 import atheris
 
+import fwfm.model.arrow  # numba cannot compile instrumented code, so the kernels come in first
+
 with atheris.instrument_imports(include=["fwfm.server.wire", "fwfm.model.candidates", "fwfm.model.packing"]):
-    import fwfm
     from fwfm.server.refusals import TooLarge
     from fwfm.server.settings import Settings
     from fwfm.server.wire import WIRES

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import psutil
 import pytest
+
 from support.servers import serve, wait_for
 from support.sockets import connect, replies, request
 

@@ -37,6 +37,8 @@ def test_schemathesis(server, tmp_path):
         "--phases",
         "examples,fuzzing",
     ]
+    options += ["--header", "X-Timeout-Ms: 60000"]  # a spent one gives a 504, as it should
+    (tmp_path / "schemathesis.toml").write_text('[parameters]\nname = "ctr"\n')
     result = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
 

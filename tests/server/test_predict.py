@@ -1,11 +1,13 @@
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from support.bundles import random_bundle
 from support.servers import serve
 
@@ -143,11 +145,9 @@ def test_limits(server):
 
 def test_small_bodies_do_not_inflate_in_memory(server):
     def peak_megabytes():
-        statuses = [
-            open(f"/proc/{each.pid}/status") for each in psutil.Process(server.process.pid).children()
-        ]  # noqa: PTH123, SIM115
-        with statuses[0], statuses[1]:
-            return sum(int(re.search(r"VmHWM:\s*(\d+)", each.read())[1]) for each in statuses) / 1000
+        children = psutil.Process(server.process.pid).children()
+        statuses = "".join(Path(f"/proc/{each.pid}/status").read_text() for each in children)
+        return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) / 1000
 
     before = peak_megabytes()
     for path, start, item, end in (

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 
 import psutil
 import pytest
-from support.commands import fwfm
-from support.servers import serve, wait_for
-from support.sockets import connect, replies, request
 
 from fwfm.errors import FwfmError
 from fwfm.server.settings import read_settings, usable_cpus
+from support.commands import fwfm
+from support.servers import serve, wait_for
+from support.sockets import connect, replies, request
 
 BODY = {"instances": [{"ad": 1}, {"ad": 2}]}
 

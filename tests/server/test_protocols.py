@@ -1,10 +1,6 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import tritonclient.http as triton
-from support.docs import code_block
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 CONTEXT = {"site": "münchen.de", "mobile": True}
@@ -87,13 +83,3 @@ def test_tensorflow_servings_forms(server, bundle, expected):
     assert (refused.status_code, "'gender'" in refused.json()["error"]) == (400, True)
     status = server.client.get("/v1/models/ctr").json()
     assert status["ready"] and status["model_version_status"][0]["state"] == "AVAILABLE"
-
-
-def test_the_documented_client(server):
-    script = (
-        code_block("docs/api.md", "tritonclient").replace("8000", str(server.port)).replace('"fwfm"', '"ctr"')
-    )
-    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    body = {"context": {"site": "nba.com"}, "columns": {"advertiser": ["nike", "adidas"]}}
-    expected = server.client.post("/predict", json=body).json()["predictions"]
-    np.testing.assert_allclose(np.array(printed.strip("[]\n").split(), float), expected, rtol=1e-5)

@@ -2,10 +2,10 @@ import os
 import shutil
 
 import pytest
-from support.bundles import FEATURES, random_bundle
-from support.servers import serve, wait_for
 
 from fwfm.cli import main
+from support.bundles import FEATURES, random_bundle
+from support.servers import serve, wait_for
 
 ROW = {"site": "cnn.com", "ad": "3"}
 

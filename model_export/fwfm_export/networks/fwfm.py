@@ -31,7 +31,7 @@ class FwFM(Network):
         self.linear = linear
         self.dim = embeddings.shape[1]
         self.pair_weights = nn.Parameter(pair_weights)
-        self.bias = nn.Parameter(torch.tensor([bias]))
+        self.bias = nn.Parameter(torch.tensor([float(bias)]))
         if linear == "filv":
             self.field_vectors = nn.Parameter(weights)
         else:

@@ -1,12 +1,12 @@
 """The `fwfm` command. Its modules import their work lazily, so that `--help` is quick."""
 
 import argparse
+import gc
 import logging
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 
 from fwfm.errors import FwfmError
 
@@ -19,8 +19,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in ("serve", "train", "importing", "score", "report", "folder"):
-        if find_spec(f"fwfm.cli.{name}"):
-            import_module(f"fwfm.cli.{name}").register(commands)
+        import_module(f"fwfm.cli.{name}").register(commands)
     return parser
 
 
@@ -44,3 +43,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(f'fwfm: this command needs {error.name}; install the train extra: pip install ".[train]"')
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def run() -> None:
+    """The process's entry point."""
+    main()
+    gc.freeze()  # collecting numba's objects one by one would add 0.2 s to the exit

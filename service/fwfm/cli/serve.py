@@ -13,7 +13,8 @@ from fwfm.server.settings import Settings, read_settings
 DEMO = Path(__file__).parent.parent / "demo"
 ENVIRONMENT = (
     "Each option is also an environment variable: FWFM_PATH, FWFM_WORKERS and so on, lists with commas. "
-    "FWFM_API_KEY makes callers send `Authorization: Bearer KEY`; FWFM_SSL_KEYFILE_PASSWORD unlocks the key file."
+    "FWFM_API_KEY makes callers send `Authorization: Bearer KEY`; "
+    "FWFM_SSL_KEYFILE_PASSWORD unlocks the key file."
 )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwfm.model.kernels import write_string
-from fwfm.model.native import kernel, load8, load32, load64, store8, store32, store64
+from fwfm.model.native import address, kernel, load8, load32, load64, store8, store32, store64
 
 VIEW_BYTES, LONGEST_INLINE, SHORT_STRING_TAG = 16, 12, 0xA0
 
@@ -69,7 +69,7 @@ def _pack_views(buffers: int, first: int, rows: int) -> NDArray[np.uint8]:
     for row in range(first, first + rows):
         size += 5 + load32(views + VIEW_BYTES * row)
     out = np.empty(size, np.uint8)
-    to = begin = np.int64(out.ctypes.data)
+    to = begin = address(out.ctypes.data)
     for row in range(first, first + rows):
         view = views + VIEW_BYTES * row
         length = load32(view) if validity == 0 or load8(validity + (row >> 3)) >> (row & 7) & 1 else 0

@@ -82,7 +82,9 @@ def copy_verified(bundle: Path, private: Path) -> Manifest:
     verify_file(bundle / FEATURES, manifest)
     for name in sorted(manifest.checksums.keys() - {MANIFEST, FEATURES}):
         if (bundle / name).exists():
-            shutil.copyfile(bundle / name, private / name)
+            # In pieces: `copyfile` is one long system call, during which a worker on that core would wait.
+            with (bundle / name).open("rb") as source, (private / name).open("wb") as copy:
+                shutil.copyfileobj(source, copy, 2**19)
         verify_file(private / name, manifest, bundle / name)
     return manifest
 

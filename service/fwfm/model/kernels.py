@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwfm.model.native import (
+    address,
+    as_index,
     float_of_bits,
     kernel,
     load8,
@@ -79,29 +81,28 @@ def scan(
 ) -> tuple[int, int, int, int]:
     """Fill keys[rows, fields] from the array of arrays at `at`. Gives (fault, field, row, end)."""
     buffer = np.empty(SCRATCH_BYTES, np.uint8)
-    scratch = np.int64(buffer.ctypes.data)
+    scratch = address(buffer.ctypes.data)
     rows, width = keys.shape
     at = enter_array(at)
     for outer in range(width if by_column else rows):
         at = enter_array(at)
         for inner in range(rows if by_column else width):
             row, column = (inner, outer) if by_column else (outer, inner)
-            column, row = np.uint64(column), np.uint64(row)  # spares the checks for negative indices
-            field = np.uint64(fields[column])
+            field = as_index(fields[as_index(column)])
             transform = specs[field, TRANSFORM]
             start, length, at = feature_of(
                 at, transform, specs[field, EDGES], specs[field, EDGE_COUNT], scratch
             )
             if length < 0:
                 if length != ABSENT:
-                    return length, np.int64(field), np.int64(row), at
+                    return length, fields[column], row, at
                 key = ABSENT_KEY
             elif transform == SCALE and length:
                 key = ~load64(start)  # only a NaN's complement could be taken for absent or missing
             else:
                 key = fingerprint(start, length)
                 prefetch(home_slot(specs[field, TABLE], specs[field, SLOTS], key))
-            keys[row, column] = key
+            keys[as_index(row), as_index(column)] = key
     buffer[0] = 0  # numba frees an array after its last use
     return 0, 0, 0, at
 
@@ -160,9 +161,7 @@ def encode(
     n = len(specs)
     context = np.empty((1, len(context_fields)), np.int64)
     keys = np.empty((rows, len(fields)), np.int64)
-    fault, field, row, at = scan(
-        np.int64(packed.ctypes.data) + 1, context_fields, np.bool_(0), specs, context
-    )
+    fault, field, row, at = scan(address(packed.ctypes.data) + 1, context_fields, bool(0), specs, context)
     if fault:
         row = -1
     else:
@@ -226,9 +225,9 @@ def encode(
 @kernel
 def spell(packed: NDArray[np.uint8], rows: int, specs: Integers, out: NDArray[np.uint8]) -> int:
     """Write the features of one faultless column to `out` as MessagePack strings. Gives their size."""
-    scratch = np.int64(out.ctypes.data) + len(out) - SCRATCH_BYTES
-    at = enter_array(enter_array(np.int64(packed.ctypes.data) + 1))
-    to = begin = np.int64(out.ctypes.data)
+    scratch = address(out.ctypes.data) + len(out) - SCRATCH_BYTES
+    at = enter_array(enter_array(address(packed.ctypes.data) + 1))
+    to = begin = address(out.ctypes.data)
     for _ in range(rows):
         start, length, at = feature_of(
             at, specs[0, TRANSFORM], specs[0, EDGES], specs[0, EDGE_COUNT], scratch
@@ -250,7 +249,7 @@ def write_string(to: int, start: int, length: int) -> int:
 @kernel
 def pack_prefixed(data: NDArray[np.uint8], count: int, out: NDArray[np.uint8]) -> bool:
     """Write strings that each follow their length as MessagePack. False unless `data` is `count` of them."""
-    start, to = np.int64(data.ctypes.data), np.int64(out.ctypes.data)
+    start, to = address(data.ctypes.data), address(out.ctypes.data)
     end = start + len(data)
     for _ in range(count):
         if end - start < 4 or end - start - 4 < load32(start):

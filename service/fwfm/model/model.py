@@ -61,7 +61,7 @@ class Model:
         return self.explanations(ids, scales)
 
     def terms(self, instances: Any) -> tuple[float, Floats, Floats]:
-        """`explain` as arrays: the bias, linear terms [rows, n], and pair terms in `numpy.triu_indices` order."""
+        """`explain` as arrays: the bias, linear terms [rows, n], and pair terms in `triu_indices` order."""
         ids, scales, _ = self.encode(from_python(instances, None, self._unused), factor=False)
         return self.scorer.terms(ids, scales)
 

@@ -4,7 +4,9 @@ The kernels pass plain addresses because arrays are reference-counted at each ca
 cost more than the work on a value.
 """
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -15,10 +17,15 @@ from numba.extending import intrinsic
 Function = TypeVar("Function", bound=Callable[..., Any])
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 WORD = types.int64
+# numba checks a cached kernel against its own file only, not against the files of the steps compiled into it.
+STEPS = zlib.crc32(
+    b"".join(Path(__file__).with_stem(each).read_bytes() for each in ("native", "rule", "kernels"))
+)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, keeping the result on disk where numba can write."""
+    function.__qualname__ += f"_{STEPS:x}"
     try:
         return cast(Function, numba.njit(cache=True, no_cfunc_wrapper=True, error_model="numpy")(function))
     except RuntimeError:  # no writable cache folder: compile at each start
@@ -50,22 +57,24 @@ def _load(width: Any) -> Any:
 
 
 def _store(width: Any) -> Any:
-    def emit(builder: Any, address: Any, value: Any) -> Any:
-        builder.store(builder.trunc(value, width), builder.inttoptr(address, width.as_pointer()), align=1)
+    def emit(builder: Any, at: Any, value: Any) -> Any:
+        builder.store(builder.trunc(value, width), builder.inttoptr(at, width.as_pointer()), align=1)
         return value
 
     return _binary(emit)
 
 
-def _emit_prefetch(builder: Any, address: Any) -> Any:
+def _emit_prefetch(builder: Any, at: Any) -> Any:
     signature = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
     function = builder.module.declare_intrinsic("llvm.prefetch", [I8.as_pointer()], signature)
-    builder.call(function, [builder.inttoptr(address, I8.as_pointer()), I32(0), I32(3), I32(1)])
-    return address
+    builder.call(function, [builder.inttoptr(at, I8.as_pointer()), I32(0), I32(3), I32(1)])
+    return at
 
 
 load8, load32, load64 = _load(I8), _load(I32), _load(I64)
 store8, store32, store64 = _store(I8), _store(I32), _store(I64)
+as_index = _unary(types.uint64, WORD, lambda _, word: word)  # spares the check for a negative index
+address = _unary(WORD, types.uint64, lambda _, word: word)  # of `array.ctypes.data`
 prefetch = _unary(WORD, WORD, _emit_prefetch)
 swap_bytes = _unary(WORD, WORD, lambda builder, word: builder.bswap(word))
 float_of_bits = _unary(types.float64, WORD, lambda builder, word: builder.bitcast(word, ir.DoubleType()))

@@ -103,8 +103,9 @@ def cells_of(column: Any) -> Any:
         return column.packed
     if type(column).__module__.startswith("polars"):
         return _polars_cells(column)
-    if column.dtype.kind == "f" and column.dtype.itemsize < 8:
+    dtype = column.dtype.categories.dtype if hasattr(column.dtype, "categories") else column.dtype
+    if dtype.kind == "f" and dtype.itemsize < 8:
         return _float32_cells(column)
-    if column.dtype.kind == "M":
+    if dtype.kind == "M":
         return [None if text == "NaT" else text for text in map(str, column)]
     return column.tolist()

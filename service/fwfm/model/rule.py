@@ -1,7 +1,6 @@
 """The value rule, compiled: one value, as msgspec packs it in MessagePack, becomes a feature's text.
 
 Texts are (address, length) pairs. A negative length is one of the outcomes below.
-numba checks a cached kernel against its own file only: after an edit here, delete `__pycache__`.
 """
 
 import math
@@ -47,7 +46,7 @@ def big_endian(at: int, size: int) -> int:
 
 @step
 def unpack(at: int) -> tuple[int, int, int, int]:
-    """The value at `at`: its type, its bits (a string's address), a string's length, and where the next begins."""
+    """The value at `at`: its type, its bits or a string's address, a string's length, and where it ends."""
     tag = load8(at)
     if tag >> 5 == 0b101:
         return STRING, at + 1, tag & 31, at + 1 + (tag & 31)

@@ -71,7 +71,7 @@ class Vocabulary:
 
     @classmethod
     def build(cls, fields: Sequence[Field], features: Sequence[Sequence[str]]) -> Self:
-        """From each field's features as `values.features` spells them. Put the commonest first: they are found soonest."""
+        """From each field's features as `values.features` spells them. The first are the quickest to find."""
         if not 0 < len({field.name for field in fields}) == len(fields) <= MAX_FIELDS:
             raise FwfmError(f"a model needs 1 to {MAX_FIELDS} fields, each with a name of its own")
         sizes = [len(each) + 1 for each in features]
@@ -84,9 +84,8 @@ class Vocabulary:
                 keys, spec[kernels.TABLE], spec[kernels.SLOTS], spec[kernels.NULL_ID] + 1
             )
             if first >= 0:
-                raise FwfmError(
-                    f"values {first + 1} and {second + 1} of field {field.name!r} are one feature, {listed[second]!r}"
-                )
+                which = f"values {first + 1} and {second + 1} of field {field.name!r}"
+                raise FwfmError(f"{which} are one feature, {listed[second]!r}")
         built.features = features
         built._resolve_missing()
         return built

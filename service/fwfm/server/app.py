@@ -21,9 +21,9 @@ DESCRIPTION = """Click probabilities from a Field-weighted Factorization Machine
 
 Two things that serializers get wrong, and that change scores without any error:
 
-- **Dropping a zero.** Protobuf's JSON mapping and Go's `omitempty` leave out `0` and `false`. A key that is
-  left out means *missing*, which is another feature. Always send them; `--require-field` enforces it.
-- **Passing ids through a float.** JavaScript numbers and `float64` round ids above 2^53, `float32` above 2^24.
+- **Dropping a zero.** Protobuf's JSON mapping and Go's `omitempty` leave out `0` and `false`. A key
+  that is left out means *missing*, another feature. Always send them; `--require-field` enforces it.
+- **Passing ids through a float.** JavaScript numbers and `float64` round ids above 2^53.
   Send ids as strings: `"17"` and `17` are one feature.
 """
 NEEDS_NO_KEY = re.compile(r"/health/(live|ready)|/metrics|/v2/health/(live|ready)")
@@ -34,7 +34,7 @@ HEADERS = {
 }
 
 
-def refusal_response(request: Request, error: Exception) -> Response:
+async def refusal_response(request: Request, error: Exception) -> Response:
     wire = Wire if request.scope["path"].startswith(("/v1", "/v2")) else Predict
     status, content = wire.write_error(error)
     response = Response(content, status, media_type="application/json")
@@ -70,7 +70,8 @@ class App(FastAPI):
             if not NEEDS_NO_KEY.fullmatch(scope["path"]):
                 check_key(self._versions.settings.api_key, headers)
         except Unauthorized as error:
-            return await refusal_response(Request(scope), error)(scope, receive, send_with_id)
+            response = await refusal_response(Request(scope), error)
+            return await response(scope, receive, send_with_id)
         return await super().__call__(scope, receive, send_with_id)
 
     def openapi(self) -> dict[str, Any]:
@@ -105,7 +106,9 @@ class App(FastAPI):
             ("/predict", "Score candidates", schema.Predictions),
             ("/explain", "Split each candidate's logit by field and pair", schema.Explanations),
         ):
-            refusals = {status: {"model": schema.Refused} for status in (401, 413, 503, 504)}
+            refusals: dict[int | str, Any] = {
+                status: {"model": schema.Refused} for status in (401, 413, 503, 504)
+            }
             headers = [
                 {"name": name, "in": "header", "description": description, "schema": {"type": "string"}}
                 for name, description in HEADERS.items()

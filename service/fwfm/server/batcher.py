@@ -25,6 +25,9 @@ from fwfm.server.wire import Explain, Request
 
 SLICE_SECONDS = 0.001  # then arrivals and health checks get their turn
 STANDING_SECONDS = 0.1  # a queue that has not emptied for this long is overload, not a burst
+LARGE_BYTES = 2**17  # a body that smaller requests should not wait for
+
+OVERLOADED = "the server is overloaded; try another replica, or again shortly"
 
 
 class Batch(msgspec.Struct, gc=False):
@@ -41,22 +44,35 @@ class Batcher:
         self._longest_wait = versions.settings.max_queue_ms / 1000
         self._queue: deque[Exchange] = deque()
         self._busy_since = 0.0  # zero while nothing is queued
+        self._worked_until = self._seconds_each = 0.0
         self._queue_seconds: Any = versions.board.queue_seconds[versions.worker].data
         self._batch_rows: Any = versions.board.batch_rows[versions.worker].data
         self._loop = asyncio.get_running_loop()
 
+    def refusal_in_advance(self, exchange: Exchange) -> Refusal | None:
+        """In overload, serving all in turn would answer everybody just too late.
+
+        So the queue is held to half of a request's time, and the rest are refused as cheaply as can be.
+        """
+        if not self._busy_since or exchange.arrived - self._busy_since < STANDING_SECONDS:
+            return None
+        wait = len(self._queue) * self._seconds_each
+        if wait >= exchange.timeout:
+            return TimedOut("X-Timeout-Ms would run out in the queue")
+        return Overloaded(OVERLOADED) if 2 * wait > min(exchange.timeout, self._longest_wait) else None
+
     def submit(self, exchange: Exchange) -> None:
         self._queue.append(exchange)
         if not self._busy_since:
-            self._busy_since = monotonic()
+            self._busy_since = self._worked_until = monotonic()
             self._loop.call_soon(self._work)
 
     def _work(self) -> None:
         queue, queue_seconds = self._queue, self._queue_seconds
         batches: Batches = {}
         now = monotonic()
-        stop = now + SLICE_SECONDS
-        while queue and now < stop:
+        stop, waiting = now + SLICE_SECONDS, len(queue)
+        while queue and now < stop and not (batches and queue[0].size > LARGE_BYTES):
             exchange = queue.popleft()
             waited = now - exchange.queued
             queue_seconds[bisect_left(SECONDS, waited)] += 1
@@ -71,6 +87,11 @@ class Batcher:
         for (version, _), batch in batches.items():
             self._run(version, batch)
         if queue:
+            now = monotonic()  # the pace includes the loop's other work since the last slice
+            self._seconds_each += (
+                (now - self._worked_until) / (waiting - len(queue)) - self._seconds_each
+            ) / 8
+            self._worked_until = now
             self._loop.call_soon(self._work)
         else:
             self._busy_since = 0.0
@@ -78,13 +99,10 @@ class Batcher:
     def _refuse_if_late(self, exchange: Exchange, waited: float, now: float) -> None:
         if exchange.client.transport.is_closing():
             raise Abandoned("the client has gone")
-        spent = now - exchange.arrived
-        if spent >= exchange.timeout:
+        if now - exchange.arrived >= exchange.timeout:
             raise TimedOut("X-Timeout-Ms ran out before the request was scored")
-        # In overload, first come first served would answer everybody just too late.
-        share = 0.5 if self._queue and now - self._busy_since > STANDING_SECONDS else 1.0
-        if spent > share * exchange.timeout or waited > share * self._longest_wait:
-            raise Overloaded("the server is overloaded; try another replica, or again shortly")
+        if waited > self._longest_wait:
+            raise Overloaded(OVERLOADED)
 
     def _encode(self, exchange: Exchange, batches: Batches) -> None:
         version = self._versions.choose(exchange.headers, exchange.version)

@@ -1,4 +1,4 @@
-"""Memory that the server's processes share, mapped before they fork. Each cell has one writer, so none is locked."""
+"""Memory that the server's processes share, mapped before they fork. One writer per cell, so no locks."""
 
 import mmap
 from typing import Any

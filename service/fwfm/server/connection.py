@@ -72,7 +72,7 @@ class Connection(HttpToolsProtocol):
         return None
 
     def _decline_upgrade(self, rest: bytes) -> None:
-        """Java's HttpClient offers HTTP/2 by default, and the parser then drops the body. Parse again without."""
+        """Java's HttpClient offers HTTP/2 by default, and the parser then drops the body. Parse again."""
         if self._header_values.pop(b"upgrade", None) is None:
             return self.send_400_response("Invalid HTTP request received.")
         lines = [

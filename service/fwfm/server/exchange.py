@@ -4,7 +4,7 @@ import asyncio
 import hmac
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from functools import lru_cache
 from time import monotonic
 from typing import Any, Protocol
 
@@ -43,13 +43,24 @@ def seconds_left(header: bytes) -> float:
     raise InputError(("x-timeout-ms",), "expected a number of milliseconds", "header")
 
 
+@lru_cache(64)
+def _written(wire: type[Wire], kind: type[Refusal], reason: str) -> tuple[bytes, bytes, int]:
+    """Refusals repeat, and in overload each must cost a small part of what scoring does."""
+    status, content = wire.write_error(kind(reason))
+    return content, JSON + b"".join(b"%b: %b\r\n" % each for each in kind.headers), status
+
+
+class Queue(Protocol):
+    def refusal_in_advance(self, exchange: "Exchange") -> Refusal | None: ...
+
+    def submit(self, exchange: "Exchange") -> None: ...
+
+
 class Desk:
     """What the exchanges of one worker share."""
 
-    def __init__(
-        self, settings: Settings, board: Board, worker: int, submit: Callable[["Exchange"], None]
-    ) -> None:
-        self.settings, self.submit = settings, submit
+    def __init__(self, settings: Settings, board: Board, worker: int, queue: Queue) -> None:
+        self.settings, self.queue = settings, queue
         self.room = settings.max_queue_bytes
         self.failures = FailureLog()
         self.requests: Any = board.requests[worker].data
@@ -93,11 +104,14 @@ class Exchange(msgspec.Struct, gc=False, eq=False):
                 check_key(settings.api_key, headers)
             if b"x-timeout-ms" in headers:
                 self.timeout = seconds_left(headers[b"x-timeout-ms"])
-                self.arrived -= self.client.unread_seconds()
             if int(headers.get(b"content-length", 0)) > settings.max_body_bytes:
                 raise self._too_large()
         except (Refusal, InputError) as error:
             return self.fail(error)
+        if refusal := self.desk.queue.refusal_in_advance(self):
+            return self.fail(refusal)
+        if self.timeout < math.inf:
+            self.arrived -= self.client.unread_seconds()
         if self.whole:
             self.end()
         elif b"expect" in headers and headers[b"expect"].lower() == b"100-continue":
@@ -123,7 +137,7 @@ class Exchange(msgspec.Struct, gc=False, eq=False):
         self.whole = True
         if self.has_turn and not self.response_complete:
             self.queued = monotonic()
-            self.desk.submit(self)
+            self.desk.queue.submit(self)
 
     def take_body(self) -> bytes:
         if self.size > self.desk.settings.max_body_bytes:
@@ -148,15 +162,14 @@ class Exchange(msgspec.Struct, gc=False, eq=False):
     def fail(self, error: Refusal | InputError) -> None:
         if not self.response_complete:
             self.chunks.clear()
-            status, content = self.wire.write_error(error)
+            if isinstance(error, Refusal):
+                content, headers, status = _written(self.wire, type(error), str(error))  # type: ignore[arg-type]
+            else:
+                (status, content), headers = self.wire.write_error(error), JSON
             self.desk.failures.record(status, error, self.headers.get(b"x-request-id"))
             if not self.whole and b"expect" in self.headers:
                 self.keep_alive = False  # the body may or may not follow
-            self.reply(
-                content,
-                JSON + b"".join(b"%b: %b\r\n" % each for each in getattr(error, "headers", ())),
-                status,
-            )
+            self.reply(content, headers, status)
 
     def _too_large(self) -> TooLarge:
         limit = self.desk.settings.max_body_bytes

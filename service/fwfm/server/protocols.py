@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from importlib.metadata import version as installed_version
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Path
 from fastapi.responses import JSONResponse
 
 from fwfm.server.refusals import NotFound
@@ -33,7 +33,9 @@ def protocol_routes(versions: Versions, is_ready: Callable[[], bool]) -> APIRout
             raise NotFound(f"no such model; this server's is named {served!r} (--name)")
         return versions.live if version is None else versions.named(version)
 
-    async def infer(name: str) -> None:
+    Name = Annotated[str, Path(examples=[served])]
+
+    async def infer(name: Name) -> None:
         find(name)  # requests for the served name are dispatched before routing
         raise NotFound("no such version")
 
@@ -49,7 +51,7 @@ def protocol_routes(versions: Versions, is_ready: Callable[[], bool]) -> APIRout
 
     @router.get("/v1/models/{name}")
     @router.get("/v1/models/{name}/versions/{version}")
-    async def model_status(name: str, version: str | None = None) -> dict[str, Any]:
+    async def model_status(name: Name, version: str | None = None) -> dict[str, Any]:
         status = {"error_code": "OK", "error_message": ""}
         states = [{"version": find(name, version).name, "state": "AVAILABLE", "status": status}]
         return {"name": name, "ready": is_ready(), "model_version_status": states}
@@ -70,13 +72,13 @@ def protocol_routes(versions: Versions, is_ready: Callable[[], bool]) -> APIRout
 
     @router.get("/v2/models/{name}/ready")
     @router.get("/v2/models/{name}/versions/{version}/ready")
-    async def model_ready(name: str, version: str | None = None) -> JSONResponse:
+    async def model_ready(name: Name, version: str | None = None) -> JSONResponse:
         find(name, version)
         return JSONResponse({"name": name, "ready": is_ready()}, 200 if is_ready() else 400)
 
     @router.get("/v2/models/{name}")
     @router.get("/v2/models/{name}/versions/{version}")
-    async def model_metadata(name: str, version: str | None = None) -> dict[str, Any]:
+    async def model_metadata(name: Name, version: str | None = None) -> dict[str, Any]:
         datatypes = {"categorical": "BYTES", "numeric": "FP64"}
         fields = find(name, version).model.manifest.fields
         return {

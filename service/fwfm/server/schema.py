@@ -1,5 +1,6 @@
 """Requests and replies as pydantic models, for the OpenAPI page. A test holds the fast decoders to them."""
 
+from types import GenericAlias
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr, create_model
@@ -81,9 +82,10 @@ def request_model(manifest: Manifest, unused: frozenset[str], most: int) -> type
         return create_model(title, __config__=STRICT, **fields)
 
     values = by_name("Values", kinds)
-    columns = by_name(
-        "Columns", {name: Annotated[list[kind], Field(max_length=most)] for name, kind in kinds.items()}
-    )  # type: ignore[valid-type]
+    lists = {
+        name: Annotated[GenericAlias(list, kind), Field(max_length=most)] for name, kind in kinds.items()
+    }
+    columns = by_name("Columns", lists)
     return create_model(
         "Request",
         __config__=STRICT | {"json_schema_extra": {"examples": [manifest.example_request()]}},

@@ -90,7 +90,7 @@ def read_settings(given: Mapping[str, Any], environment: Mapping[str, str] = os.
 
 
 def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
-    """The affinity mask's CPUs, or fewer under a cgroup quota. A fraction rounds down: throttling ruins p99."""
+    """The affinity mask's CPUs, or a cgroup's quota if less. That rounds down: throttling ruins p99."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, path = line.split(":", 2)

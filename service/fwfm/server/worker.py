@@ -67,7 +67,7 @@ class Worker(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         self._app = self.config.loaded_app = App(self._versions)
         versions = self._versions
-        self._desk = Desk(versions.settings, versions.board, versions.worker, Batcher(versions).submit)
+        self._desk = Desk(versions.settings, versions.board, versions.worker, Batcher(versions))
         self._route = router(versions.settings.name)
         await super().startup(sockets)
         await self.on_tick(0)

@@ -1,7 +1,7 @@
 """Decoding bodies that have `instances`, `context` and named columns."""
 
-from collections.abc import Callable
 from functools import cached_property
+from types import GenericAlias
 from typing import Any, ClassVar
 
 import msgspec
@@ -37,16 +37,15 @@ class ObjectWire(Wire):
     _until_relearning = 0
 
     def lists(self, capped: Any) -> list[tuple[str, Any]]:
-        return [("instances", capped), (self.COLUMNS, dict[self.Name, capped | Value])]  # type: ignore[name-defined]
+        return [("instances", capped), (self.COLUMNS, self._by_name(capped | Value))]
+
+    def _by_name(self, kind: Any) -> Any:
+        return GenericAlias(dict, (self.Name, kind))
 
     def _decoder(self, row: Any, value: Any, column: Any) -> Decode:
-        named: Callable[[Any], Any] = lambda kind: dict[self.Name, kind]  # type: ignore[name-defined]  # noqa: E731
-        parts = [
-            ("instances", list[row or named(value)]),
-            ("context", named(value)),
-            (self.COLUMNS, named(column)),
-        ]  # type: ignore[misc]
-        return decoder(parts + self.OPTIONS)
+        instances = GenericAlias(list, row or self._by_name(value))
+        parts = {"instances": instances, "context": self._by_name(value), self.COLUMNS: self._by_name(column)}
+        return decoder([*parts.items(), *self.OPTIONS])
 
     @cached_property
     def _decode_dicts(self) -> Decode:

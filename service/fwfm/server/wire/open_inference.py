@@ -1,5 +1,6 @@
 """The Open Inference Protocol's `infer` over REST, with Triton's binary tensor extension."""
 
+from types import GenericAlias
 from typing import Annotated, Any
 
 import msgspec
@@ -35,7 +36,7 @@ class Tensor(msgspec.Struct, gc=False):
     name: str
     shape: list[Size]
     datatype: str
-    data: list[Value | list[Value]] | None = None
+    data: list[Value | tuple[Value]] | None = None
     parameters: Parameters | None = None
 
 
@@ -60,7 +61,13 @@ def bad_tensor(tensor: Tensor, reason: str) -> InputError:
 
 class OpenInference(Wire):
     def lists(self, capped: Any) -> list[tuple[str, Any]]:
-        return [("inputs", list[msgspec.defstruct("Tensor", [("name", str), ("data", capped | None, None)])])]  # type: ignore[misc]
+        keys: list[Any] = [
+            ("name", str),
+            ("shape", msgspec.Raw),
+            ("datatype", str),
+            ("data", capped | None, None),
+        ]
+        return [("inputs", GenericAlias(list, msgspec.defstruct("Tensor", keys, gc=False)))]
 
     def decode(self, body: bytes, headers: dict[bytes, bytes]) -> Request:
         at = len(body)
@@ -93,8 +100,8 @@ class OpenInference(Wire):
                     )
                 data = self._binary(tensor, rows, body[at : at + size])
                 at += size
-            elif data and type(data[0]) is list:
-                data = [row[0] if type(row) is list and len(row) == 1 else [] for row in data]
+            elif data and type(data[0]) is tuple:
+                data = [row[0] if type(row) is tuple else row for row in data]
             if len(data) != rows:
                 raise bad_tensor(tensor, f"its shape says {rows} values and it has {len(data)}")
             columns[tensor.name] = data
