@@ -25,6 +25,7 @@ from fwfm.server.wire import Explain, Request
 
 SLICE_SECONDS = 0.001  # then arrivals and health checks get their turn
 STANDING_SECONDS = 0.1  # a queue that has not emptied for this long is overload, not a burst
+SHEDDING_SECONDS = 0.5  # and shedding goes on for this long, though the queue may empty in between
 LARGE_BYTES = 2**17  # a body that smaller requests should not wait for
 
 OVERLOADED = "the server is overloaded; try another replica, or again shortly"
@@ -44,7 +45,7 @@ class Batcher:
         self._longest_wait = versions.settings.max_queue_ms / 1000
         self._queue: deque[Exchange] = deque()
         self._busy_since = 0.0  # zero while nothing is queued
-        self._worked_until = self._seconds_each = 0.0
+        self._worked_until = self._seconds_each = self._overloaded_until = 0.0
         self._queue_seconds: Any = versions.board.queue_seconds[versions.worker].data
         self._batch_rows: Any = versions.board.batch_rows[versions.worker].data
         self._loop = asyncio.get_running_loop()
@@ -54,12 +55,19 @@ class Batcher:
 
         So the queue is held to half of a request's time, and the rest are refused as cheaply as can be.
         """
-        if not self._busy_since or exchange.arrived - self._busy_since < STANDING_SECONDS:
+        if not self._busy_since:
+            return None
+        if exchange.arrived - self._busy_since > STANDING_SECONDS:
+            self._overloaded_until = exchange.arrived + SHEDDING_SECONDS
+        elif exchange.arrived > self._overloaded_until:
             return None
         wait = len(self._queue) * self._seconds_each
         if wait >= exchange.timeout:
             return TimedOut("X-Timeout-Ms would run out in the queue")
-        return Overloaded(OVERLOADED) if 2 * wait > min(exchange.timeout, self._longest_wait) else None
+        if 2 * wait <= min(exchange.timeout, self._longest_wait):
+            return None
+        self._overloaded_until = exchange.arrived + SHEDDING_SECONDS
+        return Overloaded(OVERLOADED)
 
     def submit(self, exchange: Exchange) -> None:
         self._queue.append(exchange)
@@ -71,7 +79,7 @@ class Batcher:
         queue, queue_seconds = self._queue, self._queue_seconds
         batches: Batches = {}
         now = monotonic()
-        stop, waiting = now + SLICE_SECONDS, len(queue)
+        start, stop, taken = now, now + SLICE_SECONDS, len(queue)
         while queue and now < stop and not (batches and queue[0].size > LARGE_BYTES):
             exchange = queue.popleft()
             waited = now - exchange.queued
@@ -86,12 +94,12 @@ class Batcher:
             now = monotonic()
         for (version, _), batch in batches.items():
             self._run(version, batch)
+        # The pace includes the loop's other work, but a stall, which will not repeat, counts for little.
+        now, taken = monotonic(), taken - len(queue)
+        seconds = min(now - self._worked_until, 3 * (now - start))
+        self._seconds_each += (seconds / taken - self._seconds_each) / 8
+        self._worked_until = now
         if queue:
-            now = monotonic()  # the pace includes the loop's other work since the last slice
-            self._seconds_each += (
-                (now - self._worked_until) / (waiting - len(queue)) - self._seconds_each
-            ) / 8
-            self._worked_until = now
             self._loop.call_soon(self._work)
         else:
             self._busy_since = 0.0
