@@ -95,6 +95,13 @@ def test_expect_continue(server):
         assert replies(connection)[0][0] == 413
 
 
+def test_a_refusal_reaches_a_client_that_sends_all_before_it_reads(server):
+    with connect(server) as connection:
+        connection.sendall(request(b" " * (2**24 + 1), "Connection: close"))
+        assert replies(connection)[0][0] == 413
+        assert connection.recv(1) == b""
+
+
 def test_abandoned_requests_harm_nobody(server):
     for length in range(1, len(request(BODY)) + 1):
         with connect(server) as connection:

@@ -153,6 +153,8 @@ def test_small_bodies_do_not_inflate_in_memory(server):
     for path, start, item, end in (
         ("/predict", b'{"instances":[', b"{},", b"{}]}"),
         ("/predict", b'{"instances":[', b"[],", b"[]]}"),
+        ("/predict", b'{"instances":[', b"{},", b'{}],"instances":[]}'),
+        ("/v2/models/ctr/infer", b'{"inputs":[', b'{"name":"","shape":[],"datatype":"","data":[]},', b"{}]}"),
         ("/predict", b'{"instances":[{"ad":[', b"[],", b"[]]}]}"),
         ("/predict", b'{"columns":{"ad":[', b'"ab",', b"1]}}"),
         ("/v1/models/ctr:predict", b'{"inputs":{"ad":[', b"[],", b"1]}}"),

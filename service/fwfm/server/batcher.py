@@ -24,7 +24,8 @@ from fwfm.server.versions import Version, Versions
 from fwfm.server.wire import Explain, Request
 
 SLICE_SECONDS = 0.001  # then arrivals and health checks get their turn
-STANDING_SECONDS = 0.1  # a queue that has not emptied for this long is overload, not a burst
+SHEDDING_SLICE_SECONDS = 0.003  # longer runs of scoring, and of refusing, make both cheaper
+STANDING_SECONDS = 0.05  # a queue that has not emptied for this long is overload, not a burst
 SHEDDING_SECONDS = 0.5  # and shedding goes on for this long, though the queue may empty in between
 LARGE_BYTES = 2**17  # a body that smaller requests should not wait for
 
@@ -79,7 +80,8 @@ class Batcher:
         queue, queue_seconds = self._queue, self._queue_seconds
         batches: Batches = {}
         now = monotonic()
-        start, stop, taken = now, now + SLICE_SECONDS, len(queue)
+        start, taken = now, len(queue)
+        stop = now + (SHEDDING_SLICE_SECONDS if now < self._overloaded_until else SLICE_SECONDS)
         while queue and now < stop and not (batches and queue[0].size > LARGE_BYTES):
             exchange = queue.popleft()
             waited = now - exchange.queued

@@ -129,6 +129,8 @@ class Connection(HttpToolsProtocol):
         self._reading = IDLE
         if type(self.cycle) is Exchange:
             self.cycle.end()
+            if self.cycle.response_complete and not self.cycle.keep_alive:
+                self.transport.close()
         else:
             super().on_message_complete()
 
@@ -152,7 +154,8 @@ class Connection(HttpToolsProtocol):
             b"%b%b%bcontent-length: %d\r\n\r\n%b" % (status_line, self._date, headers, len(content), content)
         )
         if not keep_alive:
-            transport.close()
+            if self._reading != IN_BODY:  # else closing would reset the connection, and lose the reply
+                transport.close()
         elif self.flow.write_paused and transport.get_write_buffer_size() > MOST_UNREAD + len(content):
             transport.abort()
         elif self.pipeline or self.flow.read_paused:

@@ -10,6 +10,7 @@ import orjson
 from fwfm.errors import InputError
 
 LINES_PER_SECOND = 100  # for each status, so that a flood of refusals stays cheap and hides no other
+SHEDDING_LINES_PER_SECOND = 10  # for 503, where the time to log is taken from scoring
 
 log = logging.getLogger("fwfm.server")
 
@@ -45,7 +46,7 @@ class FailureLog:
             self._second = now
             self._lines.clear()
         self._lines[status] += 1
-        if self._lines[status] > LINES_PER_SECOND:
+        if self._lines[status] > (SHEDDING_LINES_PER_SECOND if status == 503 else LINES_PER_SECOND):
             return
         facts: dict[str, object] = {"status": status, "reason": str(error)}
         if isinstance(error, InputError):  # its text may quote what was sent, and so may an unknown key

@@ -22,6 +22,7 @@ from fwfm.server.settings import Settings
 from fwfm.server.versions import Versions
 
 LAST_CALL_SECONDS = 0.25  # for connections that were accepted just as the grace period ended
+ADOPTIONS_PER_TURN = 8  # a client in a hurry opens connections as fast as they are taken
 FINISH_SECONDS = 10  # for requests still in flight then
 
 
@@ -92,7 +93,7 @@ class Worker(uvicorn.Server):
 
     def _take_connections(self) -> None:
         with suppress(BlockingIOError):
-            while True:
+            for _ in range(ADOPTIONS_PER_TURN):
                 _, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
                 if not descriptors:  # this process is out of them, and the kernel has closed the connection
                     self._counts[0] += 1

@@ -2,8 +2,8 @@
 
 import ast
 import re
-from collections.abc import Callable
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, ClassVar, Literal
 
 import msgspec
@@ -31,11 +31,11 @@ class Request(msgspec.Struct, gc=False):
     options: Any = None  # what the format's reply depends on
 
 
-def decoder(fields: list[tuple[str, Any]], strict: bool = True) -> Decode:
-    """For an object with these optional keys, and with no others if `strict`."""
+def decoder(fields: list[tuple[str, Any]]) -> Decode:
+    """For an object with these optional keys and no others."""
     optional = [(name, kind | None, None) for name, kind in fields]
     return msgspec.json.Decoder(
-        msgspec.defstruct("Body", optional, forbid_unknown_fields=strict, gc=False)
+        msgspec.defstruct("Body", optional, forbid_unknown_fields=True, gc=False)
     ).decode
 
 
@@ -44,6 +44,10 @@ def capped_list(limit: int) -> type:
     """Refuses a longer array at its first item too many, where msgspec's `max_length` would decode it all."""
     slots = [(f"item{place}", msgspec.Raw, None) for place in range(limit)]
     return msgspec.defstruct("Capped", slots, array_like=True, forbid_unknown_fields=True, gc=False)
+
+
+def count(text: bytes | msgspec.Raw, character: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(memoryview(text), np.uint8) == ord(character)))
 
 
 class Wire:
@@ -65,8 +69,8 @@ class Wire:
     def write(self, request: Request, probabilities: Floats) -> Reply:
         raise NotImplementedError
 
-    def lists(self, capped: Any) -> list[tuple[str, Any]]:
-        """Where the format has one item per candidate, with `capped` for each such list."""
+    def lists(self, body: bytes) -> Iterable[msgspec.Raw]:
+        """The parts of a body, still undecoded, that have one item per candidate."""
         raise NotImplementedError
 
     @classmethod
@@ -89,21 +93,19 @@ class Wire:
 
     def count_first(self, body: bytes) -> None:
         """Refuse too many candidates before they are decoded: 16 MiB of `{},` would take gigabytes."""
-        characters = np.frombuffer(body, np.uint8)
-        most_values = self.limit * (len(self.fields) + 1)
-        if np.count_nonzero(characters == ord("{")) > self.limit or (
-            len(body) > 2 * most_values and np.count_nonzero(characters == ord(",")) > most_values
-        ):
+        objects, most_values = count(body, "{"), self.limit * (len(self.fields) + 1)
+        if objects <= self.limit and (len(body) <= 2 * most_values or count(body, ",") <= most_values):
+            return
+        for part in self.lists(body):
+            objects -= count(part, "{")
             try:
-                self._count(body)
+                if len(part) > 2 * self.limit:
+                    msgspec.json.decode(part, type=capped_list(self.limit))
             except msgspec.ValidationError as error:
                 if str(error).startswith("Expected `array` of at most length"):
                     raise self.too_many() from None
-                raise
-
-    @cached_property
-    def _count(self) -> Decode:
-        return decoder(self.lists(capped_list(self.limit)), strict=False)
+        if objects > self.limit + 4 * len(self.fields) + 100:  # the rest hide under a repeated key
+            raise self.too_many()
 
     def explained(self, error: Exception) -> InputError:
         """msgspec gives an error's place only within its text."""

@@ -1,5 +1,6 @@
 """Decoding bodies that have `instances`, `context` and named columns."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from types import GenericAlias
 from typing import Any, ClassVar
@@ -36,8 +37,17 @@ class ObjectWire(Wire):
     _layout: Layout | None = None
     _until_relearning = 0
 
-    def lists(self, capped: Any) -> list[tuple[str, Any]]:
-        return [("instances", capped), (self.COLUMNS, self._by_name(capped | Value))]
+    def lists(self, body: bytes) -> Iterable[msgspec.Raw]:
+        message = self._decode_outline(body)
+        return [message.instances, *(getattr(message, self.COLUMNS) or {}).values()]
+
+    @cached_property
+    def _decode_outline(self) -> Decode:
+        parts = [
+            ("instances", msgspec.Raw, msgspec.Raw()),
+            (self.COLUMNS, self._by_name(msgspec.Raw) | None, None),
+        ]
+        return msgspec.json.Decoder(msgspec.defstruct("Outline", parts, gc=False)).decode
 
     def _by_name(self, kind: Any) -> Any:
         return GenericAlias(dict, (self.Name, kind))

@@ -1,6 +1,6 @@
 """The Open Inference Protocol's `infer` over REST, with Triton's binary tensor extension."""
 
-from types import GenericAlias
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -52,6 +52,16 @@ class Inference(msgspec.Struct, gc=False):
     outputs: list[Output] | None = None
 
 
+class TensorOutline(msgspec.Struct, gc=False):
+    name: str
+    datatype: str
+    data: msgspec.Raw = msgspec.Raw()
+
+
+class Outline(msgspec.Struct, gc=False):
+    inputs: list[TensorOutline]
+
+
 decode_inference = msgspec.json.Decoder(Inference).decode
 
 
@@ -60,14 +70,8 @@ def bad_tensor(tensor: Tensor, reason: str) -> InputError:
 
 
 class OpenInference(Wire):
-    def lists(self, capped: Any) -> list[tuple[str, Any]]:
-        keys: list[Any] = [
-            ("name", str),
-            ("shape", msgspec.Raw),
-            ("datatype", str),
-            ("data", capped | None, None),
-        ]
-        return [("inputs", GenericAlias(list, msgspec.defstruct("Tensor", keys, gc=False)))]
+    def lists(self, body: bytes) -> Iterable[msgspec.Raw]:
+        return [tensor.data for tensor in msgspec.json.decode(body, type=Outline).inputs]
 
     def decode(self, body: bytes, headers: dict[bytes, bytes]) -> Request:
         at = len(body)
