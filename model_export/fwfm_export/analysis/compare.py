@@ -1,6 +1,7 @@
 """`fwfm compare`: every model on one split."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -96,6 +97,7 @@ def _fit_each(
         if len(dataset.vocabulary.fields) < 2 and name != "lr":
             log.warning("%s is left out: one field makes no pairs", name)
             continue
+        log.info("%s:", name)
         started = time.perf_counter()
         try:
             attempt, interrupted = fit(dataset, _options_of(name, dataset, shared))
@@ -114,7 +116,7 @@ def _options_of(name: str, dataset: Dataset, shared: Options) -> Options:
     if variant == "small":  # as many parameters as FwFM-FiLV
         n, m, k = len(dataset.vocabulary.fields), dataset.vocabulary.size, shared.dim
         budget = (m + n) * k + n * (n - 1) // 2 - m
-        dim = max(min(SMALL_FFM_DIM, k), min(budget // (m * (n - 1)), k))
+        dim = max(min(SMALL_FFM_DIM, k), math.ceil(budget / (m * (n - 1))))  # few fields leave room for more
         own |= {"dim": dim, "hash_size": max(budget // ((n - 1) * dim), 1)}
     elif variant == "groups":
         own["groups"] = shared.groups

@@ -59,7 +59,7 @@ class FFM(Network):
         return {"linear": ids, "embeddings": starts.index_select(0, self.owners) + self.partners}
 
     def terms(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        left, right = rows["embeddings"].split(len(self.owners) // 2)  # each [pairs, b, K]
+        left, right = torch.split(rows["embeddings"], len(self.owners) // 2)  # each [pairs, b, K]
         return rows["linear"].flatten(1), ((left * right) @ self.bias.new_ones(self.dim, 1)).flatten(1)
 
     def powers(self) -> dict[str, float]:

@@ -19,6 +19,7 @@ from fwfm.model.native import kernel, prefetch
 NOISE = 0.45  # of a row's standard error
 NOISE_ROWS = 4093  # a prime, so that no two fields of a candidate get the same draw
 FIRST_SQUARES = 1.0  # keeps the first steps small where gradients are
+COMMON = 50  # uses in an epoch
 SQUARES, PENALTY, SLOT = range(3)
 AHEAD = 16  # rows fetched from memory before they are needed
 
@@ -33,10 +34,15 @@ class RowAdagrad:
         self.table, self.l2, self._random = table, l2, random
         self.state = table.new_empty(len(table), 3)
         self.state[:, SQUARES], self.state[:, SLOT] = FIRST_SQUARES, -1
-        self.state[:, PENALTY] = l2 / counts.clamp(min=1)
+        self._penalties = l2 / counts.clamp(min=1)
+        self.state[:, PENALTY] = self._penalties * (COMMON / counts).clamp(max=1)
         draws = NOISE * random.standard_normal((NOISE_ROWS, table.shape[1]), np.float32)
         self.draws = torch.from_numpy(draws - draws.mean(0)).to(table.device)
         self._sums: Tensor | None = None
+
+    def tighten(self) -> None:
+        """Common rows start with less penalty, which could crush them before they find their pairs."""
+        self.state[:, PENALTY] = self._penalties
 
     def read(self, at: Tensor, epochs: float) -> Tensor:
         """The rows `at`, with noise, once so many epochs have passed."""
@@ -65,16 +71,12 @@ class CompiledRowAdagrad(RowAdagrad):
 
     def _read(self, at: Tensor, first: int, prior: float, per_epoch: float) -> Tensor:
         rows = self.table.new_empty(len(at), self.table.shape[1])
-        _read(
-            *(x.numpy() for x in (self.table, self.state, at.long(), self.draws, rows)),
-            first,
-            prior,
-            per_epoch,
-        )
+        table, state = self.table.numpy(), self.state.numpy()
+        _read(table, state, at.long().numpy(), self.draws.numpy(), rows.numpy(), first, prior, per_epoch)
         return rows
 
     def _step(self, at: Tensor, gradients: Tensor, rate: float) -> None:
-        _step(*(x.numpy() for x in (self.table, self.state, at.long(), gradients)), rate)
+        _step(self.table.numpy(), self.state.numpy(), at.long().numpy(), gradients.numpy(), rate)
 
 
 @kernel

@@ -10,6 +10,7 @@ from fwfm.errors import FwfmError
 from fwfm_export.training.calibration import calibrate
 from fwfm_export.training.dataset import Dataset
 from fwfm_export.training.loop import Attempt
+from fwfm_export.training.nulls import fit_null_rows
 from fwfm_export.training.options import Options
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ def fit(dataset: Dataset, options: Options) -> tuple[Attempt, bool]:
     with one_thread():
         try:
             for l2 in _strengths(dataset, options, attempts):
-                log.info("training %s with --l2 %g", options.model_name, l2)
+                log.info("training with --l2 %g", l2)
                 attempts.append(Attempt(l2))
                 attempts[-1].run(dataset, options)
         except KeyboardInterrupt:
@@ -40,6 +41,7 @@ def fit(dataset: Dataset, options: Options) -> tuple[Attempt, bool]:
         if len(attempts) > 1:
             log.info("keeping --l2 %g, with validation loss %.5f", best.l2, best.valid_loss)
         calibrate(best.network, best.slope, dataset.train)
+        fit_null_rows(best.network, dataset)
     return best, interrupted
 
 

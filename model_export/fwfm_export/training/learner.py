@@ -8,15 +8,17 @@ import torch
 from torch import Tensor
 
 from fwfm_export.networks.base import Network
+from fwfm_export.networks.variants import FwFMOnes
 from fwfm_export.training.adagrad import FIRST_SQUARES, CompiledRowAdagrad, RowAdagrad
 from fwfm_export.training.dataset import Dataset
+from fwfm_export.training.gradients import training_logits
+from fwfm_export.training.nulls import null_shares
 from fwfm_export.training.options import Options
 from fwfm_export.training.rows import EncodedRows, Ids, Labels
 
-# Where rare features do not train a field's NULL row enough, other values are sent to it at random.
-NULL_SHARE, NULL_ROWS, MOST_NULL_SHARE = 0.005, 200, 0.03
 DENSE_L2 = 0.1  # of --l2: these weights are few, and every row informs them
 WARM_UP_STEPS = 20
+LOOSE_STEPS = 200
 
 
 class Learner:
@@ -31,8 +33,7 @@ class Learner:
         self._rows, self._options, self._vocabulary, self._l2 = len(rows), options, vocabulary, l2
         self.batch_size = options.batch_size or _batch_size(len(rows), network, options.device)
         self._random = np.random.default_rng(options.seed)
-        wanted = min(max(NULL_SHARE, NULL_ROWS / len(rows)), MOST_NULL_SHARE)
-        self._null_shares = np.maximum(wanted - np.array(dataset.null_in_training), 0)
+        self._null_shares = null_shares(dataset)
         self.steps = self.rows_seen = 0
         clicks = int(rows.labels.sum())
         network.bias.data.fill_(math.log(clicks / (len(rows) - clicks)))
@@ -40,16 +41,18 @@ class Learner:
 
         counts = self._count_uses(rows)
         adagrad = CompiledRowAdagrad if options.device == "cpu" else RowAdagrad
+        nulls = self._tensor(vocabulary.offsets[:, None])
+        per_feature = [name for name, at in network.addresses(nulls).items() if at is nulls]
         self._tables = {}
         for name, table in network.tables.items():
             table.mul_(counts[name][:, None] > 0)  # a row that nothing trains must not keep its random start
             self._tables[name] = adagrad(table, counts[name], l2, self._random)
 
-        ids = self._tensor(vocabulary.offsets[:, None])
+        # FwFM-ones gets none: its vectors serve both terms, so weak fields would lose their pairs.
         self._gains = {
-            name: network.bias.new_ones(len(ids) if at is ids else 1, 1, 1).requires_grad_()
-            for name, at in network.addresses(ids).items()
-            if name in network.powers()
+            name: network.bias.new_ones(network.fields if name in per_feature else 1, 1, 1).requires_grad_()
+            for name in network.tables
+            if name in network.powers() and not isinstance(network, FwFMOnes)
         }
         dense = [*(each for each in network.parameters() if each.requires_grad), *self._gains.values()]
         self._dense = [(weights, torch.full_like(weights, FIRST_SQUARES)) for weights in dense]
@@ -77,7 +80,8 @@ class Learner:
         addresses = self.network.addresses(self._tensor(self._with_nulls(ids)))
         epochs = self.rows_seen / self._rows
         rows = {name: self._tables[name].read(at, epochs).requires_grad_() for name, at in addresses.items()}
-        logits = self.network.logits(rows | {name: rows[name] * gain for name, gain in self._gains.items()})
+        scaled = {name: rows[name] * gain for name, gain in self._gains.items()}
+        logits = training_logits(self.network, rows | scaled)
         clicks = self._tensor(labels.astype(np.float32))
         loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, clicks, reduction="sum")
         gradients = torch.autograd.grad(loss, [*rows.values(), *(weights for weights, _ in self._dense)])
@@ -86,6 +90,8 @@ class Learner:
         rate = self._options.learning_rate * min(self.steps / WARM_UP_STEPS, 1)
         for (name, at), gradient in zip(addresses.items(), gradients, strict=False):
             self._tables[name].step(at, gradient, rate)
+            if self.steps == LOOSE_STEPS:
+                self._tables[name].tighten()
         penalty = DENSE_L2 * self._l2 * len(labels) / self._rows
         with torch.no_grad():
             for (weights, squares), gradient in zip(self._dense, gradients[len(rows) :], strict=True):

@@ -16,7 +16,7 @@ from fwfm_export.training.dataset import Dataset
 from fwfm_export.training.options import Options
 
 EMBEDDING_START = 0.03  # small, so that the data and not the draw decide which way the vectors grow
-LINEAR_START = 0.3
+LINEAR_START = 0.1
 PAIR_START = 3.0  # about what the weights of one field's pairs add up to
 MOST_PAIR_SLOTS = 1 << 22
 BYTES_PER_WEIGHT = 18  # itself, its average, the best average and its successor, and the optimiser's state
@@ -51,7 +51,7 @@ def build_network(dataset: Dataset, options: Options) -> Network:
     if linear == "ones":
         network: FwFM = FwFMOnes(n, v, r)
     elif linear == "filv":
-        network = FwFM(n, v, r, linear, LINEAR_START * vectors(n).sign())
+        network = FwFM(n, v, r, linear, LINEAR_START * math.sqrt(n) * vectors(n).sign())
     else:
         network = FwFM(n, v, r, linear, torch.zeros(m) if linear == "lw" else vectors(m))
     if options.groups:

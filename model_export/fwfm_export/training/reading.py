@@ -75,7 +75,7 @@ class RawRows:
         order = np.argsort(rows)
         rising, found = rows[order], np.empty(len(rows), object)
         bounds = np.searchsorted(rising, self._starts)
-        for index in np.flatnonzero(np.diff(bounds)):
+        for index in np.flatnonzero(np.diff(bounds)).tolist():
             part = slice(bounds[index], bounds[index + 1])
             values = self._chunk(field.name, index).gather(rising[part] - self._starts[index])
             found[order[part]] = features(field, values)

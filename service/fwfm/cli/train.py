@@ -122,12 +122,11 @@ def _train(args: argparse.Namespace) -> None:
     print(f"{trained.manifest.model}: {trained.parameters:,} parameters, {trained.epochs} epochs")
     for name, metrics in parts.items():
         if metrics:
+            loss, rows = metrics.log_loss, metrics.rows
             auc, ratio = (
                 "undefined" if x is None else f"{x:.4f}" for x in (metrics.auc, metrics.calibration)
             )
-            print(
-                f"{name}: AUC {auc}, log loss {metrics.log_loss:.4f}, calibration {ratio}, {metrics.rows:,} rows"
-            )
+            print(f"{name}: AUC {auc}, log loss {loss:.4f}, calibration {ratio}, {rows:,} rows")
 
 
 def _compare(args: argparse.Namespace) -> None:

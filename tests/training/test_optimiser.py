@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fwfm_export.networks.fwfm import FwFM
+from fwfm_export.training import learner, rows
+from fwfm_export.training.adagrad import CompiledRowAdagrad, RowAdagrad
+from fwfm_export.training.gradients import training_logits
+from fwfm_export.training.scratch import open_scratch
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 1000), st.integers(1, 12), st.sampled_from([0.0, 15.0]))
+def test_the_compiled_update_equals_the_one_for_other_devices_and_leaves_other_rows_alone(seed, width, l2):
+    torch.manual_seed(seed)
+    start, counts = torch.randn(40, width), torch.randint(0, 200, (40,))
+    both = [
+        kind(start.clone(), counts, l2, np.random.default_rng(0)) for kind in (RowAdagrad, CompiledRowAdagrad)
+    ]
+    for step in range(4):
+        at, gradients = torch.randint(0, 30, (3, 25), dtype=torch.int32), torch.randn(3, 25, width)
+        torch.testing.assert_close(*(each.read(at, step) for each in both))
+        for each in both:
+            each.step(at, gradients.clone(), 0.2)
+    torch.testing.assert_close(both[0].table, both[1].table)
+    assert torch.equal(both[1].table[30:], start[30:])
+    assert not torch.equal(both[1].table[:30], start[:30])
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 6), st.integers(1, 9), st.integers(1, 5))
+def test_the_quick_gradients_equal_autograds(n, b, k):
+    torch.manual_seed(0)
+    network = FwFM(
+        n, torch.zeros(1, k), torch.randn(n * (n - 1) // 2), "filv", torch.randn(n, k), 0.3
+    ).double()
+    gathered, outer = {"embeddings": torch.randn(n, b, k).double().requires_grad_()}, torch.randn(b)
+    quick, plain = training_logits(network, gathered), network.logits(gathered)
+    inputs = [*gathered.values(), *network.parameters()]
+    torch.testing.assert_close(quick, plain)
+    torch.testing.assert_close(*(torch.autograd.grad((z * outer).sum(), inputs) for z in (quick, plain)))
+
+
+def test_the_update_for_other_devices_trains_the_same_model(clicks, train, monkeypatch):
+    _, compiled = train(clicks, epochs=1)
+    monkeypatch.setattr(learner, "CompiledRowAdagrad", RowAdagrad)
+    _, plain = train(clicks, epochs=1)
+    assert plain.predict(clicks) == pytest.approx(compiled.predict(clicks), rel=1e-3)
+
+
+@given(st.integers(1, 300), st.integers(1, 50))
+def test_an_epoch_gives_each_row_once_with_its_own_label(count, batch_size):
+    numbers = np.arange(count, dtype=np.int32)
+    with open_scratch() as scratch, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rows, "BLOCK_VALUES", 128)
+        encoded = rows.EncodedRows(scratch, (numbers % 3 == 0).astype(np.uint8), 1.0)
+        encoded.add_field(numbers)
+        encoded.add_field(-numbers)
+        batches = list(encoded.batches(batch_size, np.random.default_rng(0)))
+    ids, labels = (np.concatenate(parts, -1) for parts in zip(*batches, strict=True))
+    assert len(batches) == -(-count // batch_size)
+    assert sorted(ids[0]) == list(numbers)
+    assert (ids[1] == -ids[0]).all() and (labels == (ids[0] % 3 == 0)).all()
