@@ -65,6 +65,7 @@ def test_unseen_values_score_alike_and_missing_is_a_feature_where_training_saw_i
         ({"site": ["a"], "ad": [1, 2]}, None, "equally long"),
         ({"site": "abc"}, None, "list of values"),
         ({"ad": [1, [2]]}, None, "columns.ad.1: a value must be"),
+        (pd.DataFrame({"ad": pd.to_datetime(["2026-01-02"])}), None, "many spellings"),
         (["ab"], None, "dict"),
         ("site", None, "list of dicts"),
         ([{}], ["site"], "context"),

@@ -130,6 +130,7 @@ def test_polars_text_is_read_in_bulk_as_it_is_one_by_one():
         pd.Series(["17", None, "0.1"], dtype="category"),
         pd.Series(["17", None, "0.1"], dtype="string"),
         np.array([17, math.nan, 0.1], np.float32),
+        np.array([17, math.nan, 0.1], np.float16),
     ],
 )
 def test_frames_dtypes(column):

@@ -55,9 +55,10 @@ def test_tritonclient_health_and_metadata(client, bundle):
         ("ctr", {"ad": [1] * 10_001}, "at most 10000"),
     ],
 )
-def test_tritonclient_is_told_what_is_wrong(client, name, inputs, message):
+@pytest.mark.parametrize("binary", [True, False])
+def test_tritonclient_is_told_what_is_wrong(client, name, inputs, message, binary):
     with pytest.raises(InferenceServerException, match=message):
-        client.infer(name, [tensor(field, values, True) for field, values in inputs.items()])
+        client.infer(name, [tensor(field, values, binary) for field, values in inputs.items()])
 
 
 @pytest.mark.parametrize("data", [b"", b"\x01\0\0\0a", b"\x01\0\0\0a\xff\xff\xff\xff", b"\0" * 9])
@@ -83,3 +84,7 @@ def test_tensorflow_servings_forms(server, bundle, expected):
     assert (refused.status_code, "'gender'" in refused.json()["error"]) == (400, True)
     status = server.client.get("/v1/models/ctr").json()
     assert status["ready"] and status["model_version_status"][0]["state"] == "AVAILABLE"
+    signatures = server.client.get("/v1/models/ctr/metadata").json()["metadata"]["signature_def"][
+        "signature_def"
+    ]
+    assert list(signatures["serving_default"]["inputs"]) == list(bundle.features)

@@ -47,5 +47,6 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def run() -> None:
     """The process's entry point."""
+    gc.set_threshold(20_000)  # the default makes importing the libraries a tenth slower
     main()
     gc.freeze()  # collecting numba's objects one by one would add 0.2 s to the exit

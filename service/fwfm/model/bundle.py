@@ -41,7 +41,8 @@ def read_manifest(bundle: str | Path) -> Manifest:
     try:
         manifest = Manifest.model_validate_json(path.read_bytes())
     except OSError as error:
-        raise BundleError(f"{bundle} is not a bundle: cannot read {MANIFEST} ({error.strerror})") from None
+        cure = "give the directory that `train` or `import` wrote, or one version of a model folder"
+        raise BundleError(f"{bundle} is not a bundle ({MANIFEST}: {error.strerror}); {cure}") from None
     except ValidationError as error:
         first = error.errors()[0]
         if first["loc"] == ("format",):

@@ -78,7 +78,7 @@ def from_python(instances: Any, context: Values | None, unused: frozenset[str]) 
                 )
             instances = [dict(row) for row in instances]
         return from_rows(instances, context, unused)
-    if hasattr(instances, "columns"):
+    if hasattr(instances, "shape") and hasattr(instances, "columns"):
         instances = {name: instances[name] for name in instances.columns}
     if not isinstance(instances, Mapping):
         raise InputError(("instances",), "expected a list of dicts, a dict of lists or a data frame")
@@ -87,4 +87,6 @@ def from_python(instances: Any, context: Values | None, unused: frozenset[str]) 
             hasattr(column, "dtype") and len(np.shape(column)) == 1
         ):
             raise InputError(("columns", name), "expected one list of values for this field")
+        if name not in unused and "datetime" in str(getattr(column, "dtype", "")).lower():
+            raise InputError(("columns", name), "a time has many spellings; give the text that training saw")
     return from_columns(instances, context, unused)

@@ -60,8 +60,8 @@ def packed_list(length: int, items: NDArray[np.uint8]) -> msgspec.Raw:
 
 
 def _float32_cells(column: Any) -> Any:
-    numbers = np.ascontiguousarray(column, np.float32)
-    if (np.abs(numbers) >= FLOAT32_EXACT_BELOW).any():
+    numbers = np.ascontiguousarray(column, np.float16 if "16" in str(column.dtype) else np.float32)
+    if numbers.dtype == np.float16 or (np.abs(numbers) >= FLOAT32_EXACT_BELOW).any():
         return list(numbers)
     return orjson.loads(orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY))  # `_plain`, in bulk
 
@@ -71,7 +71,7 @@ def _polars_cells(series: Any) -> Any:
 
     if series.dtype in (pl.Float32, pl.Float16):
         return _float32_cells(series.to_numpy())
-    if series.dtype.is_temporal() or series.dtype in (pl.Decimal, pl.Binary, pl.Categorical, pl.Enum):
+    if series.dtype in (pl.Date, pl.Time, pl.Datetime, pl.Decimal, pl.Binary, pl.Categorical, pl.Enum):
         series = series.cast(pl.String)
     if (
         series.dtype == pl.String
@@ -104,8 +104,6 @@ def cells_of(column: Any) -> Any:
     if type(column).__module__.startswith("polars"):
         return _polars_cells(column)
     dtype = column.dtype.categories.dtype if hasattr(column.dtype, "categories") else column.dtype
-    if dtype.kind == "f" and dtype.itemsize < 8:
+    if dtype.kind == "f" and getattr(dtype, "itemsize", 8) < 8:
         return _float32_cells(column)
-    if dtype.kind == "M":
-        return [None if text == "NaT" else text for text in map(str, column)]
     return column.tolist()

@@ -41,7 +41,7 @@ class Connection(HttpToolsProtocol):
         self.open_count[0] = len(self.connections)
         self._socket = transport.get_extra_info("socket")
         self._header_values: Headers = {}
-        self._reading, self._began, self._head_bytes = IDLE, monotonic(), 0
+        self._reading, self._began, self._head_bytes = IN_HEAD, monotonic(), 0
         self._date_source: object = None
         self._date = b""
 

@@ -104,6 +104,8 @@ class Exchange(msgspec.Struct, gc=False, eq=False):
                 check_key(settings.api_key, headers)
             if b"x-timeout-ms" in headers:
                 self.timeout = seconds_left(headers[b"x-timeout-ms"])
+            if headers.get(b"content-encoding", b"identity") != b"identity":
+                raise InputError(("content-encoding",), "send the body uncompressed", "header")
             if int(headers.get(b"content-length", 0)) > settings.max_body_bytes:
                 raise self._too_large()
         except (Refusal, InputError) as error:

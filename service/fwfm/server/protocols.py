@@ -56,6 +56,26 @@ def protocol_routes(versions: Versions, is_ready: Callable[[], bool]) -> APIRout
         states = [{"version": find(name, version).name, "state": "AVAILABLE", "status": status}]
         return {"name": name, "ready": is_ready(), "model_version_status": states}
 
+    @router.get("/v1/models/{name}/metadata")
+    @router.get("/v1/models/{name}/versions/{version}/metadata")
+    async def signature(name: Name, version: str | None = None) -> dict[str, Any]:
+        def tensor(name: str, dtype: str) -> dict[str, Any]:
+            shape = {"dim": [{"size": "-1", "name": ""}], "unknown_rank": False}
+            return {"dtype": dtype, "tensor_shape": shape, "name": name}
+
+        found, dtypes = find(name, version), {"categorical": "DT_STRING", "numeric": "DT_DOUBLE"}
+        default = {
+            "inputs": {
+                each.name: tensor(each.name, dtypes[each.kind]) for each in found.model.manifest.fields
+            },
+            "outputs": {OUTPUT: tensor(OUTPUT, "DT_FLOAT")},
+            "method_name": "tensorflow/serving/predict",
+        }
+        return {
+            "model_spec": {"name": name, "signature_name": "", "version": found.name},
+            "metadata": {"signature_def": {"signature_def": {"serving_default": default}}},
+        }
+
     @router.get("/v2")
     async def server_metadata() -> dict[str, Any]:
         return {"name": "fwfm", "version": installed_version("fwfm"), "extensions": ["binary_tensor_data"]}

@@ -2,18 +2,15 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any
 
-from annotated_types import Ge, Gt, Le, Predicate
+from annotated_types import Ge, Gt, Le
 
 from fwfm.errors import FwfmError
-
-
-def is_url_safe(name: str) -> bool:
-    return name.isascii() and name.translate(str.maketrans("", "", "-_.")).isalnum()
 
 
 def option(default: Any, metavar: str, description: str) -> Any:
@@ -30,9 +27,7 @@ class Settings:
     host: str = option("127.0.0.1", "HOST", "the address to listen on")
     port: Annotated[int, Ge(0), Le(65535)] = option(8000, "PORT", "the port to listen on")
     workers: Count | None = option(None, "N", "scoring processes (default: the CPUs this process may use)")
-    name: Annotated[str, Predicate(is_url_safe)] = option(
-        "fwfm", "NAME", "the model's name in /v1 and /v2 paths"
-    )
+    name: str = option("fwfm", "NAME", "the model's name in /v1 and /v2 paths")
     ignore_field: tuple[str, ...] = option((), "NAME", "accept and ignore this name in requests; repeatable")
     require_field: tuple[str, ...] = option(
         (), "NAME", "refuse requests without this key, or `all`; repeatable"
@@ -80,6 +75,8 @@ def read_settings(given: Mapping[str, Any], environment: Mapping[str, str] = os.
         raise FwfmError("give the bundle or model folder to serve as PATH or FWFM_PATH, or try `fwfm demo`")
     if "FWFM_API_KEY" in environment and "api_key" not in values:
         raise FwfmError("FWFM_API_KEY is empty; give it a key, or unset it to serve without one")
+    if not re.fullmatch(r"[\w.-]+", values.get("name", "fwfm"), re.ASCII):
+        raise FwfmError(f"{sources['name']} goes into paths, so it may hold only letters, digits and . - _")
     if "ssl_certfile" not in values and values.keys() & {"ssl_keyfile", "ssl_ca_certs"}:
         raise FwfmError("HTTPS needs --ssl-certfile too")
     try:

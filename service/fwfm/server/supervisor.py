@@ -39,7 +39,7 @@ LOADER_NICENESS = 5
 
 
 def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> None:
-    """Serve until SIGTERM or SIGINT. `on_ready` gets the server's URL."""
+    """Serve until SIGINT, or drain at SIGTERM or SIGHUP. `on_ready` gets the server's URL."""
     logs.configure()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until there is anything to drain
     with suppress(ValueError, OSError):  # one descriptor per connection, and the usual soft limit is 1,024
@@ -112,7 +112,7 @@ class Supervisor:
             if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # respect nohup
                 signal.signal(number, lambda *_: None)
         try:
-            if self._serve_until(None) == signal.SIGTERM:
+            if self._serve_until(None) != signal.SIGINT:
                 self._drain()
         finally:
             for pid in self._children:
@@ -140,7 +140,7 @@ class Supervisor:
             )
             if self._signals[0] in select.select(sources, [], [], pause)[0]:
                 for number in self._signals[0].recv(256):
-                    if number != signal.SIGCHLD and (number != signal.SIGTERM or deadline is None):
+                    if number == signal.SIGINT or (number != signal.SIGCHLD and deadline is None):
                         return number
                 self._reap(expected=deadline is not None)
             if listening:

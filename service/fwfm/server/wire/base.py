@@ -61,6 +61,7 @@ class Wire:
         self.version, self.fields, self.unused, self.settings = version, fields, unused, settings
         self.limit = settings.max_instances
         self.limit_option = "--max-instances"
+        self.names = unused.union(fields)
         self.Name: Any = Literal[(*fields, *unused)]  # as a key's type, it stops decoding at an unknown one
 
     def decode(self, body: bytes, headers: dict[bytes, bytes]) -> Request:

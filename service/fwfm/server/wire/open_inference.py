@@ -11,7 +11,7 @@ from fwfm.errors import InputError
 from fwfm.model.candidates import from_columns
 from fwfm.model.kernels import Floats
 from fwfm.model.packing import Prefixed, cells_of
-from fwfm.model.vocabulary import LONGEST_QUOTE
+from fwfm.model.vocabulary import LONGEST_QUOTE, unknown_field
 from fwfm.server.wire.base import HARMLESS_BYTES, JSON, Reply, Request, Value, Wire
 
 OUTPUT = "probability"
@@ -106,8 +106,12 @@ class OpenInference(Wire):
                 at += size
             elif data and type(data[0]) is tuple:
                 data = [row[0] if type(row) is tuple else row for row in data]
+            if tensor.data and tensor.datatype in ("FP16", "FP32") and set(map(type, data)) <= {int, float}:
+                data = self._narrowed(tensor, data)
             if len(data) != rows:
                 raise bad_tensor(tensor, f"its shape says {rows} values and it has {len(data)}")
+            if tensor.name not in self.names:
+                raise unknown_field(("inputs",), tensor.name, self.fields)
             columns[tensor.name] = data
         if len(columns) != len(message.inputs):
             raise InputError(("inputs",), "two inputs have the same name")
@@ -121,6 +125,15 @@ class OpenInference(Wire):
         for name in context:
             del columns[name]
         return Request(from_columns(columns, context, self.unused), (message.id, self._wants_binary(message)))
+
+    @staticmethod
+    def _narrowed(tensor: Tensor, numbers: list[Any]) -> Any:
+        """Clients write a float32 with a double's digits, and 0.10000000149 is not the feature 0.1."""
+        try:
+            with np.errstate(over="ignore"):  # the value rule refuses the infinity
+                return cells_of(np.array(numbers, NUMBERS[tensor.datatype]))
+        except OverflowError:
+            raise bad_tensor(tensor, "a number is too large for its datatype") from None
 
     @staticmethod
     def _binary(tensor: Tensor, rows: int, data: bytes) -> Any:
