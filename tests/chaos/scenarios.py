@@ -43,7 +43,7 @@ def versions(stage, changes=50, rate=1000, quiet_seconds=10, workers=1):
                 wait_for(lambda: load.version.value == version)  # noqa: B023
                 time.sleep(0.5)
                 swaps.append((published, time.monotonic(), version))
-                usages.append(usage(server))
+                usages.append(_in_idle_time(usage, server))
         yield from _unharmed(server)
     records = load.records
     yield _all_as_expected(records)
@@ -56,6 +56,9 @@ def versions(stage, changes=50, rate=1000, quiet_seconds=10, workers=1):
     quiet, changing = _p99(_sent(records, quiet_from, changing_from)), _p99(_sent(records, changing_from))
     text = f"p99 {changing:.2f} ms while changing, {quiet:.2f} ms when quiet (at most twice that)"
     yield Finding(text, changing <= 2 * quiet, timed=True)
+    median = 1000 * np.median(_sent(records, quiet_from, changing_from)["seconds"])
+    text = f"quiet median {median:.2f} ms (with a p99 over 4 times that, the machine is too busy to tell)"
+    yield Finding(text, quiet <= 4 * median, timed=True)
     yield from _level(usages)
 
 
@@ -72,7 +75,7 @@ def _change(stage, folder, number):
 
 
 def _in_idle_time(function, *arguments):
-    """Publishing stands for another machine's work, so it must not delay the load generator."""
+    """Publishing and measuring must not delay the load generator, as they would not on a real fleet."""
     idle = (0, os.SCHED_IDLE, os.sched_param(0))
     with ThreadPoolExecutor(1, initializer=os.sched_setscheduler, initargs=idle) as pool:
         return pool.submit(function, *arguments).result()
@@ -134,7 +137,7 @@ def overload(stage, seconds=20, requests=2000):
             start = time.monotonic()
             while time.monotonic() < start + seconds:
                 time.sleep(seconds / 40)
-                usages.append(usage(server))
+                usages.append(_in_idle_time(usage, server))
                 probes += [server.client.get(path) for path in ("/health/ready", "/metrics")]
             load.rate.value, end = capacity / 2, time.monotonic()
             time.sleep(seconds / 4)
@@ -171,7 +174,7 @@ def soak(stage, seconds=600, rate=500, changes=40, read_timeout=10):
             for change in range(1, changes + 1):
                 _change(stage, folder, change)
                 time.sleep(max(0, start + seconds * change / changes - time.monotonic()))
-                usages.append(usage(server))
+                usages.append(_in_idle_time(usage, server))
         yield from _unharmed(server)
     yield _all_as_expected(load.records)
     yield from _level(usages)

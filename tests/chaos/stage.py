@@ -27,7 +27,7 @@ MODELS = 3  # so that a version differs from the two before it
 class Usage(NamedTuple):
     memory_mb: float  # proportional set size of all the server's processes
     threads: int
-    descriptors: int
+    descriptors: int  # besides live connections, whose number is up to the client
     scratch_mb: float
 
 
@@ -120,6 +120,10 @@ class Stage:
         return load(port, cases, rate, self.client_cpus)
 
 
+def _clients(process):
+    return sum(each.status == psutil.CONN_ESTABLISHED for each in process.net_connections("tcp4"))
+
+
 def usage(server):
     parent = psutil.Process(server.process.pid)
     processes = [parent, *parent.children(recursive=True)]
@@ -133,6 +137,6 @@ def usage(server):
     return Usage(
         sum(process.memory_full_info().pss for process in processes) / 1e6,
         sum(process.num_threads() for process in processes),
-        sum(process.num_fds() for process in processes),
+        sum(process.num_fds() - _clients(process) for process in processes),
         scratch / 1e6,
     )
