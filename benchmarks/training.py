@@ -121,7 +121,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["speed", "scale"], default="speed")
     parser.add_argument("--rows", type=int, nargs="+", help="default: 600,000; for scale, 1 and 10 million")
-    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--batch-size", type=int, default=1024, help="for speed")
     parser.add_argument("--adam", type=float, nargs="+", default=[0.001, 0.003], help="the textbook's steps")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")

@@ -1,5 +1,7 @@
 """Turns one column into a field, its vocabulary and each row's place in it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +29,14 @@ class Column:
     summary: str
 
 
+@contextmanager
+def _advising(cure: str) -> Iterator[None]:
+    try:
+        yield
+    except BadValue as error:
+        raise BadValue(error.field, error.row, f"{error.reason}; {cure}") from None
+
+
 class Encoder:
     def __init__(self, raw: RawRows, train: NDArray[np.int64], known: int, min_count: int) -> None:
         """Rows from `known` on are test rows, which decide nothing."""
@@ -40,18 +50,16 @@ class Encoder:
     def guess(self, name: str) -> Column | str:
         """The column as what it seems to be, or the reason to leave it out."""
         field = Field(name=name)
-        keys = self._raw.keys(field)
+        with _advising("mend the file, or name the column in --ignore"):
+            keys = self._raw.keys(field)
         seen = self._tally(keys)
         present = seen.filter(pl.col("key") != pl.lit(MISSING)).head(VALUES_CONSULTED)
         commonest = pl.Series(self._raw.features(field, present["row"].to_numpy()), dtype=pl.String)
         if reason := kinds.why_useless(name, seen, commonest):
             return reason
-        try:
+        with _advising("if that means missing, give it as --null-token; else use --categorical"):
             if kinds.is_real_valued(name, present, commonest):
                 return self.numeric(name)
-        except BadValue as error:
-            cure = "if that means missing, give it as --null-token; else name the column in --categorical"
-            raise BadValue(name, error.row, f"{error.reason}; {cure}") from None
         return self._column(field, keys, seen)
 
     def numeric(self, name: str) -> Column:
@@ -90,5 +98,5 @@ class Encoder:
         else:
             summary = f"{field.kind}, {len(kept):,} features"
             if rare := int((seen["count"] > 0).sum()) - len(kept):
-                summary += f"; {rare:,} rare ones go to NULL"
+                summary += f", and {rare:,} rare at NULL"
         return Column(field, listed, places.to_numpy(), missing, summary)

@@ -88,7 +88,10 @@ def _read_and_split(raw: RawRows, tables: Tables, plan: Plan, options: Options) 
 
     counts = (f"{count:,}" for count in (len(train), raw.labels[train].sum(), len(parts["valid"])))
     log.info(
-        "label %r; %s training rows with %s clicks; %s validation rows (%s)", plan.label, *counts, source
+        "label column %r; %s training rows with %s clicks; %s validation rows (%s)",
+        plan.label,
+        *counts,
+        source,
     )
     if options.sampling_rate < 1:
         log.info("training has %g of the non-clicks; the model corrects for that", options.sampling_rate)

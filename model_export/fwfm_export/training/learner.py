@@ -19,6 +19,7 @@ from fwfm_export.training.rows import EncodedRows, Ids, Labels
 DENSE_L2 = 0.1  # of --l2: these weights are few, and every row informs them
 WARM_UP_STEPS = 20
 LOOSE_STEPS = 200
+FULL_RATE_FIELDS = 40  # all fields step at once, so with more of them each must step less
 
 
 class Learner:
@@ -32,6 +33,7 @@ class Learner:
         rows, vocabulary = dataset.train, dataset.vocabulary
         self._rows, self._options, self._vocabulary, self._l2 = len(rows), options, vocabulary, l2
         self.batch_size = options.batch_size or _batch_size(len(rows), network, options.device)
+        self._rate = options.learning_rate * min(FULL_RATE_FIELDS / network.fields, 1)
         self._random = np.random.default_rng(options.seed)
         self._null_shares = null_shares(dataset)
         self.steps = self.rows_seen = 0
@@ -87,7 +89,7 @@ class Learner:
         gradients = torch.autograd.grad(loss, [*rows.values(), *(weights for weights, _ in self._dense)])
 
         self.steps, self.rows_seen = self.steps + 1, self.rows_seen + len(labels)
-        rate = self._options.learning_rate * min(self.steps / WARM_UP_STEPS, 1)
+        rate = self._rate * min(self.steps / WARM_UP_STEPS, 1)
         for (name, at), gradient in zip(addresses.items(), gradients, strict=False):
             self._tables[name].step(at, gradient, rate)
             if self.steps == LOOSE_STEPS:

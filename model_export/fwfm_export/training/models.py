@@ -51,7 +51,7 @@ def build_network(dataset: Dataset, options: Options) -> Network:
     if linear == "ones":
         network: FwFM = FwFMOnes(n, v, r)
     elif linear == "filv":
-        network = FwFM(n, v, r, linear, LINEAR_START * math.sqrt(n) * vectors(n).sign())
+        network = FwFM(n, v, r, linear, LINEAR_START * math.sqrt(min(n, 40)) * vectors(n).sign())
     else:
         network = FwFM(n, v, r, linear, torch.zeros(m) if linear == "lw" else vectors(m))
     if options.groups:
