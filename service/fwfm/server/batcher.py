@@ -54,7 +54,7 @@ class Batcher:
     def refusal_in_advance(self, exchange: Exchange) -> Refusal | None:
         """In overload, serving all in turn would answer everybody just too late.
 
-        So the queue is held to half of a request's time, and the rest are refused as cheaply as can be.
+        So the queue is held to a third of a request's time, and the rest are refused as cheaply as can be.
         """
         if not self._busy_since:
             return None
@@ -65,7 +65,7 @@ class Batcher:
         wait = len(self._queue) * self._seconds_each
         if wait >= exchange.timeout:
             return TimedOut("X-Timeout-Ms would run out in the queue")
-        if 2 * wait <= min(exchange.timeout, self._longest_wait):
+        if 3 * wait <= min(exchange.timeout, self._longest_wait):
             return None
         self._overloaded_until = exchange.arrived + SHEDDING_SECONDS
         return Overloaded(OVERLOADED)
@@ -80,7 +80,7 @@ class Batcher:
         queue, queue_seconds = self._queue, self._queue_seconds
         batches: Batches = {}
         now = monotonic()
-        start, taken = now, len(queue)
+        taken = len(queue)
         stop = now + (SHEDDING_SLICE_SECONDS if now < self._overloaded_until else SLICE_SECONDS)
         while queue and now < stop and not (batches and queue[0].size > LARGE_BYTES):
             exchange = queue.popleft()
@@ -98,8 +98,8 @@ class Batcher:
             self._run(version, batch)
         # The pace includes the loop's other work, but a stall, which will not repeat, counts for little.
         now, taken = monotonic(), taken - len(queue)
-        seconds = min(now - self._worked_until, 3 * (now - start))
-        self._seconds_each += (seconds / taken - self._seconds_each) / 8
+        seconds = min((now - self._worked_until) / taken, 2 * self._seconds_each + SLICE_SECONDS)
+        self._seconds_each += (seconds - self._seconds_each) / 8
         self._worked_until = now
         if queue:
             self._loop.call_soon(self._work)
