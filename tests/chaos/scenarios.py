@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 from chaos.load import ABANDONED, LOST, UNSENT, WRONG
-from chaos.stage import Usage, usage
+from chaos.stage import Usage, memory_mb, usage
 from fwfm.folder.commands import promote, rollback
 from support.servers import free_port, wait_for
 
@@ -137,7 +137,7 @@ def overload(stage, seconds=20, requests=2000):
             start = time.monotonic()
             while time.monotonic() < start + seconds:
                 time.sleep(seconds / 40)
-                usages.append(_in_idle_time(usage, server))
+                usages.append(Usage(_in_idle_time(memory_mb, server)))  # listing sockets would slow them
                 probes += [server.client.get(path) for path in ("/health/ready", "/metrics")]
             load.rate.value, end = capacity / 2, time.monotonic()
             time.sleep(seconds / 4)

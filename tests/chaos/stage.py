@@ -26,9 +26,9 @@ MODELS = 3  # so that a version differs from the two before it
 
 class Usage(NamedTuple):
     memory_mb: float  # proportional set size of all the server's processes
-    threads: int
-    descriptors: int  # besides live connections, whose number is up to the client
-    scratch_mb: float
+    threads: int = 0
+    descriptors: int = 0  # besides live connections, whose number is up to the client
+    scratch_mb: float = 0
 
 
 class Stage:
@@ -124,9 +124,17 @@ def _clients(process):
     return sum(each.status == psutil.CONN_ESTABLISHED for each in process.net_connections("tcp4"))
 
 
-def usage(server):
+def _processes(server):
     parent = psutil.Process(server.process.pid)
-    processes = [parent, *parent.children(recursive=True)]
+    return [parent, *parent.children(recursive=True)]
+
+
+def memory_mb(server):
+    return sum(process.memory_full_info().pss for process in _processes(server)) / 1e6
+
+
+def usage(server):
+    processes = _processes(server)
     scratch = 0
     for directory, _, names in os.walk(server.scratch):
         for name in names:
@@ -135,7 +143,7 @@ def usage(server):
             except FileNotFoundError:  # a version that was just retired
                 continue
     return Usage(
-        sum(process.memory_full_info().pss for process in processes) / 1e6,
+        memory_mb(server),
         sum(process.num_threads() for process in processes),
         sum(process.num_fds() - _clients(process) for process in processes),
         scratch / 1e6,
