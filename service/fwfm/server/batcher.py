@@ -65,7 +65,7 @@ class Batcher:
         wait = len(self._queue) * self._seconds_each
         if wait >= exchange.timeout:
             return TimedOut("X-Timeout-Ms would run out in the queue")
-        if 3 * wait <= min(exchange.timeout, self._longest_wait):
+        if 3 * wait <= exchange.timeout and wait <= self._longest_wait:
             return None
         self._overloaded_until = exchange.arrived + SHEDDING_SECONDS
         return Overloaded(OVERLOADED)
