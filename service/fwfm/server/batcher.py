@@ -24,12 +24,13 @@ from fwfm.server.versions import Version, Versions
 from fwfm.server.wire import Explain, Request
 
 SLICE_SECONDS = 0.001  # then arrivals and health checks get their turn
-SHEDDING_SLICE_SECONDS = 0.003  # longer runs of scoring, and of refusing, make both cheaper
+SHEDDING_SLICE_SECONDS = 0.005  # longer runs of scoring, and of refusing, make both cheaper
 STANDING_SECONDS = 0.05  # a queue that has not emptied for this long is overload, not a burst
 SHEDDING_SECONDS = 0.5  # and shedding goes on for this long, though the queue may empty in between
 LARGE_BYTES = 2**17  # a body that smaller requests should not wait for
 
 OVERLOADED = "the server is overloaded; try another replica, or again shortly"
+TURNED_AWAY = Overloaded(OVERLOADED)  # never raised, so one serves for all
 
 
 class Batch(msgspec.Struct, gc=False):
@@ -68,7 +69,7 @@ class Batcher:
         if 3 * wait <= exchange.timeout and wait <= self._longest_wait:
             return None
         self._overloaded_until = exchange.arrived + SHEDDING_SECONDS
-        return Overloaded(OVERLOADED)
+        return TURNED_AWAY
 
     def submit(self, exchange: Exchange) -> None:
         self._queue.append(exchange)

@@ -91,19 +91,18 @@ class Connection(HttpToolsProtocol):
             self._header_values[name.lower()] = value.rstrip(b" \t")
 
     def on_headers_complete(self) -> None:
-        self._reading, parser, earlier = IN_BODY, self.parser, self.cycle
-        if parser.should_upgrade():
+        # The parser is asked only what the headers leave open: each call counts when refusing in overload.
+        self._reading, parser, earlier, headers = IN_BODY, self.parser, self.cycle, self._header_values
+        route = self.route(self.url) if parser.get_method() == b"POST" else None
+        if (route is None or b"upgrade" in headers) and parser.should_upgrade():
             self._reading = UPGRADING
             return None
-        route = self.route(self.url) if parser.get_method() == b"POST" else None
         if route is None:
             return self._pass_to_app()
-        keep_alive = (
-            parser.should_keep_alive() and parser.get_http_version() == "1.1" and self._began < self.deadline
-        )
-        self.cycle = Exchange(
-            self.desk, self, route[0], route[1], self._header_values, self._began, keep_alive
-        )
+        keep_alive = parser.should_keep_alive() and self._began < self.deadline
+        if b"connection" in headers and parser.get_http_version() != "1.1":
+            keep_alive = False
+        self.cycle = Exchange(self.desk, self, route[0], route[1], headers, self._began, keep_alive)
         if earlier is None or earlier.response_complete:
             return self.cycle.start()  # type: ignore[no-any-return]
         self.flow.pause_reading()
@@ -118,21 +117,21 @@ class Connection(HttpToolsProtocol):
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
-        if type(self.cycle) is Exchange:
-            self.cycle.receive(body)
-        else:
+        if type(self.cycle) is not Exchange:
             super().on_body(body)
+        elif not self.cycle.response_complete:
+            self.cycle.receive(body)
 
     def on_message_complete(self) -> None:
         if self._reading == UPGRADING:
             return
         self._reading = IDLE
-        if type(self.cycle) is Exchange:
-            self.cycle.end()
-            if self.cycle.response_complete and not self.cycle.keep_alive:
-                self.transport.close()
-        else:
+        if type(self.cycle) is not Exchange:
             super().on_message_complete()
+        elif not self.cycle.response_complete:
+            self.cycle.end()
+        elif not self.cycle.keep_alive:
+            self.transport.close()
 
     def _start_asgi_task(self, cycle: Any, app: Any) -> None:
         """uvicorn's call when a pipelined request's turn has come."""

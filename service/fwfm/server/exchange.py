@@ -34,6 +34,7 @@ def check_key(key: str | None, headers: Headers) -> None:
             raise Unauthorized("send the API key as `Authorization: Bearer KEY`")
 
 
+@lru_cache(256)
 def seconds_left(header: bytes) -> float:
     try:
         if not math.isnan(milliseconds := float(header)):
@@ -104,14 +105,14 @@ class Exchange(msgspec.Struct, gc=False, eq=False):
                 check_key(settings.api_key, headers)
             if b"x-timeout-ms" in headers:
                 self.timeout = seconds_left(headers[b"x-timeout-ms"])
+            if refusal := self.desk.queue.refusal_in_advance(self):
+                return self.fail(refusal)
             if headers.get(b"content-encoding", b"identity") != b"identity":
                 raise InputError(("content-encoding",), "send the body uncompressed", "header")
             if int(headers.get(b"content-length", 0)) > settings.max_body_bytes:
                 raise self._too_large()
         except (Refusal, InputError) as error:
             return self.fail(error)
-        if refusal := self.desk.queue.refusal_in_advance(self):
-            return self.fail(refusal)
         if self.timeout < math.inf:
             self.arrived -= self.client.unread_seconds()
         if self.whole:
@@ -121,8 +122,6 @@ class Exchange(msgspec.Struct, gc=False, eq=False):
         return None
 
     def receive(self, chunk: bytes) -> None:
-        if self.response_complete:
-            return
         desk, size = self.desk, len(chunk)
         self.chunks.append(chunk)
         self.size += size

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import Counter
 from datetime import UTC, datetime
 
 import orjson
@@ -38,16 +37,15 @@ def configure() -> None:
 
 class FailureLog:
     def __init__(self) -> None:
-        self._second = 0
-        self._lines: Counter[int] = Counter()
+        self._allowed: dict[int, int] = {}  # lines left for each status
+        self._until = 0.0
 
     def record(self, status: int, error: Exception, request_id: bytes | None) -> None:
-        if self._second != (now := int(time.monotonic())):
-            self._second = now
-            self._lines.clear()
-        self._lines[status] += 1
-        if self._lines[status] > (SHEDDING_LINES_PER_SECOND if status == 503 else LINES_PER_SECOND):
+        if (now := time.monotonic()) > self._until:
+            self._allowed, self._until = {503: SHEDDING_LINES_PER_SECOND}, now + 1
+        if not (allowed := self._allowed.get(status, LINES_PER_SECOND)):
             return
+        self._allowed[status] = allowed - 1
         facts: dict[str, object] = {"status": status, "reason": str(error)}
         if isinstance(error, InputError):  # its text may quote what was sent, and so may an unknown key
             location = error.location[:-1] if error.kind == "extra_forbidden" else error.location
