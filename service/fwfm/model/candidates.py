@@ -66,6 +66,10 @@ def from_columns(columns: Values, context: Values | None, unused: frozenset[str]
     return Candidates(names, cells, rows, True, context, {*ignored, *unread} if unread else ignored)
 
 
+def _holds_times(dtype: Any) -> bool:
+    return getattr(dtype, "kind", None) == "M" or type(dtype).__name__ == "Datetime"  # pandas, Polars
+
+
 def from_python(instances: Any, context: Values | None, unused: frozenset[str]) -> Candidates:
     """A list of dicts, a dict of lists or a data frame, its shape checked as a decoder would."""
     if context is not None and not isinstance(context, Mapping):
@@ -87,6 +91,6 @@ def from_python(instances: Any, context: Values | None, unused: frozenset[str]) 
             hasattr(column, "dtype") and len(np.shape(column)) == 1
         ):
             raise InputError(("columns", name), "expected one list of values for this field")
-        if name not in unused and "datetime" in str(getattr(column, "dtype", "")).lower():
+        if name not in unused and _holds_times(getattr(column, "dtype", None)):
             raise InputError(("columns", name), "a time has many spellings; give the text that training saw")
     return from_columns(instances, context, unused)

@@ -21,8 +21,9 @@ from fwfm.model.native import (
     store8,
     store32,
     store64,
+    swap_bytes,
 )
-from fwfm.model.rule import ABSENT, SCALE, SCRATCH_BYTES, big_endian, feature_of
+from fwfm.model.rule import ABSENT, SCALE, SCRATCH_BYTES, feature_of
 
 Integers = NDArray[np.int64]
 Ids = NDArray[np.int32]
@@ -237,19 +238,28 @@ def spell(packed: NDArray[np.uint8], rows: int, specs: Integers, out: NDArray[np
 
 
 @step
+def write_head(to: int, tag: int, length: int) -> int:
+    store8(to, tag)
+    store32(to + 1, shift_right(swap_bytes(length), 32))
+    return to + 5
+
+
+@step
 def write_string(to: int, start: int, length: int) -> int:
-    store8(to, 0xDB)
-    store32(to + 1, length)
-    store32(to + 1, big_endian(to + 1, 4))
-    for place in range(length):
-        store8(to + 5 + place, load8(start + place))
-    return to + 5 + length
+    to = write_head(to, 0xDB, length)
+    whole = length & -8
+    for place in range(0, whole, 8):
+        store64(to + place, load64(start + place))
+    for place in range(whole, length):
+        store8(to + place, load8(start + place))
+    return to + length
 
 
 @kernel
-def pack_prefixed(data: NDArray[np.uint8], count: int, out: NDArray[np.uint8]) -> bool:
-    """Write strings that each follow their length as MessagePack. False unless `data` is `count` of them."""
-    start, to = address(data.ctypes.data), address(out.ctypes.data)
+def pack_prefixed(data: bytes, count: int, out: bytearray) -> bool:
+    """Write strings that each follow their length as a MessagePack array. False unless there are `count`."""
+    start = address(np.frombuffer(data, np.uint8).ctypes.data)
+    to = write_head(address(np.frombuffer(out, np.uint8).ctypes.data), 0xDD, count)
     end = start + len(data)
     for _ in range(count):
         if end - start < 4 or end - start - 4 < load32(start):

@@ -69,15 +69,12 @@ def _float32_cells(column: Any) -> Any:
 def _polars_cells(series: Any) -> Any:
     import polars as pl
 
-    if series.dtype in (pl.Float32, pl.Float16):
+    kind = type(series.dtype)
+    if kind in (pl.Float32, pl.Float16):
         return _float32_cells(series.to_numpy())
-    if series.dtype in (pl.Date, pl.Time, pl.Datetime, pl.Decimal, pl.Binary, pl.Categorical, pl.Enum):
-        series = series.cast(pl.String)
-    if (
-        series.dtype == pl.String
-        and len(series) >= BULK_ROWS
-        and (items := packed_strings(series)) is not None
-    ):
+    if kind in (pl.Date, pl.Time, pl.Datetime, pl.Decimal, pl.Binary, pl.Categorical, pl.Enum):
+        series, kind = series.cast(pl.String), pl.String
+    if kind is pl.String and len(series) >= BULK_ROWS and (items := packed_strings(series)) is not None:
         return packed_list(len(series), items)
     return series.to_list()
 
@@ -85,11 +82,11 @@ def _polars_cells(series: Any) -> Any:
 class Prefixed:
     """A column of byte strings that lie end to end, each after its length as 4 little-endian bytes."""
 
-    def __init__(self, data: NDArray[np.uint8], length: int) -> None:
-        items = np.empty(len(data) + min(length, len(data)), np.uint8)
-        if not kernels.pack_prefixed(data, length, items):
+    def __init__(self, data: bytes, length: int) -> None:
+        packed = bytearray(5 + len(data) + min(length, len(data)))
+        if not kernels.pack_prefixed(data, length, packed):
             raise ValueError("the lengths do not add up")
-        self.length, self.packed = length, packed_list(length, items)
+        self.length, self.packed = length, msgspec.Raw(packed)
 
     def __len__(self) -> int:
         return self.length

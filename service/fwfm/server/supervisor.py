@@ -76,7 +76,7 @@ def bind(settings: Settings) -> socket.socket:
 def prepare_once() -> None:
     """What would otherwise be compiled or built by each worker, while a request waits."""
     observe_all(np.zeros(0, np.float32), PROBABILITY_BOUNDS, np.zeros(len(PROBABILITY_BOUNDS) + 2))
-    Prefixed(np.frombuffer(b"", np.uint8), 0)
+    Prefixed(b"", 0)
     gc.freeze()  # so that the children's collections do not copy these pages
 
 

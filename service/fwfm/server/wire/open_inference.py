@@ -142,7 +142,7 @@ class OpenInference(Wire):
                 return cells_of(np.frombuffer(data, NUMBERS[tensor.datatype]))
             if rows == 1 and int.from_bytes(data[:4], "little") == len(data) - 4:
                 return [data[4:].decode(errors="replace")]
-            return Prefixed(np.frombuffer(data, np.uint8), rows)
+            return Prefixed(data, rows)
         except ValueError:
             raise bad_tensor(tensor, "its binary data does not match its shape and datatype") from None
 
