@@ -94,11 +94,13 @@ def running(
 ) -> Iterator[Server]:
     """A server that is starting; see `Server.wait_for`."""
     line = command(name, shape)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     log = cache.CACHE / f"{name}.log"
     paths = os.pathsep.join([str(cache.ROOT), str(cache.ROOT / "service")])
-    with log.open("w") as output, tempfile.TemporaryDirectory() as scratch:
+    with log.open("w") as output, tempfile.TemporaryDirectory() as scratch, socket.socket() as reserved:
+        # Bound but not listening: the server may share the port, and nothing else is given it meanwhile.
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
         started = time.monotonic()
         process = psutil.Popen(
             ["taskset", "-c", ",".join(map(str, cores)), *line, str(port), *options],

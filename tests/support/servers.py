@@ -18,7 +18,12 @@ from support.commands import FWFM
 
 def free_port():
     with socket.socket() as probe:
+        # A connection left in TIME_WAIT keeps the port from others until the server binds it.
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind(("127.0.0.1", 0))
+        probe.listen()
+        with socket.create_connection(probe.getsockname()):
+            probe.accept()[0].close()
         return probe.getsockname()[1]
 
 
