@@ -22,9 +22,7 @@ from fwfm.server.routes import Route
 LONGEST_HEAD = 2**20  # bytes of request line and headers
 MOST_UNREAD = 2**24  # bytes of replies that a client has not taken
 ON_LINUX = sys.platform == "linux"
-LAST_DATA_RECV = slice(
-    52, 56
-)  # tcpi_last_data_recv in struct tcp_info: milliseconds, counted in kernel ticks
+LAST_DATA_RECV = slice(52, 56)  # in struct tcp_info: milliseconds, counted in kernel ticks
 KERNEL_TICK = time.clock_getres(6) if ON_LINUX else 0.0  # CLOCK_MONOTONIC_COARSE
 
 IDLE, IN_HEAD, IN_BODY, UPGRADING = range(4)
@@ -170,7 +168,6 @@ class Connection(HttpToolsProtocol):
     def close_if_stalled(self, now: float) -> None:
         """Called every so often, which costs requests nothing, as a timer of their own would."""
         stalled = self._reading != IDLE or self.flow.write_paused
-        if now - self._began > (
-            self.desk.settings.read_timeout_seconds if stalled else self.timeout_keep_alive
-        ):
+        limit = self.desk.settings.read_timeout_seconds if stalled else self.timeout_keep_alive
+        if now - self._began > limit:
             self.transport.abort()

@@ -34,9 +34,8 @@ class Request(msgspec.Struct, gc=False):
 def decoder(fields: list[tuple[str, Any]]) -> Decode:
     """For an object with these optional keys and no others."""
     optional = [(name, kind | None, None) for name, kind in fields]
-    return msgspec.json.Decoder(
-        msgspec.defstruct("Body", optional, forbid_unknown_fields=True, gc=False)
-    ).decode
+    body = msgspec.defstruct("Body", optional, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(body).decode
 
 
 @cache
@@ -76,9 +75,8 @@ class Wire:
 
     @classmethod
     def write_error(cls, error: Exception) -> tuple[int, bytes]:
-        return error.status if isinstance(error, Refusal) else cls.INVALID, orjson.dumps(
-            {"error": str(error)}
-        )
+        status = error.status if isinstance(error, Refusal) else cls.INVALID
+        return status, orjson.dumps({"error": str(error)})
 
     def read(self, body: bytes, headers: dict[bytes, bytes]) -> Request:
         try:
@@ -105,7 +103,8 @@ class Wire:
             except msgspec.ValidationError as error:
                 if str(error).startswith("Expected `array` of at most length"):
                     raise self.too_many() from None
-        if objects > self.limit + 4 * len(self.fields) + 100:  # the rest hide under a repeated key
+        # An envelope has a few objects for each field. Any more hide in a list whose key is repeated.
+        if objects > self.limit + 4 * len(self.names) + 100:
             raise self.too_many()
 
     def explained(self, error: Exception) -> InputError:
