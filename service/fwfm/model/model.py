@@ -40,7 +40,7 @@ class Model:
         self.manifest = manifest = bundle.read_manifest(folder)
         table = np.load(folder / bundle.TABLE, mmap_mode="r", allow_pickle=False)
         self.vocabulary = Vocabulary(manifest.fields, manifest.sizes, table, required)
-        self.scorer = Scorer(folder, manifest)
+        self.scorer = Scorer(folder, manifest, self.vocabulary.scaled)
         self.vocabulary.prefetch_from(max(self.scorer.tables.values(), key=lambda table: table.shape[1]))
         self._unused = manifest.unused
 

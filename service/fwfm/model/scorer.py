@@ -11,9 +11,8 @@ from fwfm.model import bundle
 from fwfm.model.kernels import Floats, Ids
 from fwfm.model.manifest import Manifest
 
-FLOATS_PER_RUN = (
-    160_000  # of embeddings: keeps a run's arrays in the processor's cache, and its memory bounded
-)
+# Of embeddings: keeps a run's arrays in the processor's cache, and its memory bounded.
+FLOATS_PER_RUN = 160_000
 PER_CANDIDATE = ("ids", "scales", "owners")
 
 Lookup = tuple[Ids, Floats, Ids]  # what `Vocabulary.look_up` gives: ids, scales and shared values
@@ -35,8 +34,8 @@ def open_graph(path: Path, tables: dict[str, onnxruntime.OrtValue]) -> Run:
 
 
 class Scorer:
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self._scaled = any(field.transform == "scale" for field in manifest.fields)
+    def __init__(self, folder: Path, manifest: Manifest, scaled: bool) -> None:
+        self._scaled = scaled
         # One mapping serves all graphs, and lets the vocabulary prefetch the rows that they will read.
         weights = np.memmap(folder / bundle.WEIGHTS, np.uint8, "r")
         self.tables = {

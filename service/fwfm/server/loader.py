@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from fwfm.errors import BundleError, FwfmError
-from fwfm.folder.state import Selection, read_selection
+from fwfm.folder.state import Selection, column_names, read_selection
 from fwfm.model import bundle
 from fwfm.model.model import Model
 from fwfm.server.board import VERSION_SLOTS, Board
@@ -100,7 +100,7 @@ class Loader:
             retired = tuple(each for each in self._plan.in_use + self._plan.retired if each.name not in names)
         for each in in_use:
             if not self._plan or each not in self._plan.in_use:
-                known |= bundle.read_manifest(each.folder).unused.union(each.fields)
+                known |= column_names(bundle.read_manifest(each.folder))
         # Slots are left over for a new live version and a new canary.
         plan = Plan(live, canary, selection.canary_percent, known, retired[: VERSION_SLOTS - 4])
         if plan != self._plan:
