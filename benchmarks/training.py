@@ -18,9 +18,9 @@ from torch import Tensor, nn
 from benchmarks.report import figure, machine, table
 from benchmarks.workloads import STANDARD, reference
 from fwfm_export.data.output import write_frames
+from fwfm_export.dataset.dataset import Dataset, open_dataset
 from fwfm_export.metrics import log_loss
 from fwfm_export.training.calibration import probabilities
-from fwfm_export.training.dataset import Dataset, open_dataset
 from fwfm_export.training.fitting import fit, one_thread
 from fwfm_export.training.options import Options
 

@@ -13,11 +13,11 @@ import numpy as np
 import orjson
 import torch
 
+from fwfm.bundle import files
+from fwfm.bundle.manifest import Field, Manifest, Training
+from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.errors import FwfmError
-from fwfm.model import bundle
-from fwfm.model.manifest import Field, Manifest, Training
 from fwfm.model.model import Model
-from fwfm.model.vocabulary import Vocabulary
 from fwfm_export.graphs import write_graphs
 from fwfm_export.networks.base import Network
 
@@ -62,8 +62,8 @@ def write_bundle(
             network if vocabulary.scaled else network.folded(), vocabulary.scaled, sampling_rate, staged
         )
         listed = dict(zip(vocabulary.fields, vocabulary.features, strict=True))
-        np.save(staged / bundle.TABLE, vocabulary.table)
-        (staged / bundle.FEATURES).write_bytes(
+        np.save(staged / files.TABLE, vocabulary.table)
+        (staged / files.FEATURES).write_bytes(
             orjson.dumps({field.name: each for field, each in listed.items()})
         )
         manifest = Manifest(
@@ -78,16 +78,16 @@ def write_bundle(
             ignored=tuple(name for name in ignored if name not in names),
             example={field.name: _example(field, each) for field, each in listed.items()},
             training=training,
-            checksums={path.name: bundle.checksum(path) for path in sorted(staged.iterdir())},
+            checksums={path.name: files.checksum(path) for path in sorted(staged.iterdir())},
         )
-        manifest.checksums[bundle.MANIFEST] = bundle.meaning_checksum(manifest)
-        (staged / bundle.MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+        manifest.checksums[files.MANIFEST] = files.meaning_checksum(manifest)
+        (staged / files.MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
 
         exported = Model(staged)
         _compare_with_torch(exported, network, sampling_rate)
         if check:
             check(exported)
-        bundle.flush(*staged.iterdir(), staged)
+        files.flush(*staged.iterdir(), staged)
         refuse_existing(out)
         staged.rename(out)
     finally:

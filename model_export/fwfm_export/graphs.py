@@ -12,8 +12,8 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from fwfm.model import bundle
-from fwfm.model.manifest import Table
+from fwfm.bundle import files
+from fwfm.bundle.manifest import Table
 from fwfm_export.networks.base import Network, Rows
 from fwfm_export.networks.fwfm import FwFM
 
@@ -50,7 +50,7 @@ def probability(logits: Tensor) -> Tensor:
 
 def write_weights(network: Network, folder: Path) -> dict[str, Table]:
     tables = {}
-    with (folder / bundle.WEIGHTS).open("wb") as file:
+    with (folder / files.WEIGHTS).open("wb") as file:
         for name, table in network.tables.items():
             offset = file.seek(-(-file.tell() // PAGE) * PAGE)
             file.write(np.ascontiguousarray(table.detach().numpy(), "<f4").data)
@@ -61,7 +61,7 @@ def write_weights(network: Network, folder: Path) -> dict[str, Table]:
 def external(name: str, table: Table) -> onnx.TensorProto:
     tensor = onnx.TensorProto(name=name, data_type=onnx.TensorProto.FLOAT, dims=(table.rows, table.width))
     tensor.data_location = onnx.TensorProto.EXTERNAL
-    place = {"location": bundle.WEIGHTS, "offset": table.offset, "length": 4 * table.rows * table.width}
+    place = {"location": files.WEIGHTS, "offset": table.offset, "length": 4 * table.rows * table.width}
     for key, value in place.items():
         tensor.external_data.add(key=key, value=str(value))
     return tensor
@@ -130,9 +130,9 @@ def write_graphs(network: Network, scaled: bool, sampling_rate: float, folder: P
 
     rows = {"ids": torch.zeros(3, n, dtype=torch.int32)} | ({"scales": torch.ones(3, n)} if scaled else {})
     axes = {name: {0: "rows"} for name in ("ids", "scales", "probability", "linear_terms", "pair_terms")}
-    finish(trace(network, score, rows, axes, ["probability"]), weights, folder / bundle.MODEL_GRAPH)
+    finish(trace(network, score, rows, axes, ["probability"]), weights, folder / files.MODEL_GRAPH)
     terms = ["bias", "linear_terms", "pair_terms"]
-    finish(trace(network, explain, rows, axes, terms), weights, folder / bundle.EXPLAIN_GRAPH)
+    finish(trace(network, explain, rows, axes, terms), weights, folder / files.EXPLAIN_GRAPH)
     if isinstance(network, FwFM) and n > 1:
         every_field = torch.arange(n, dtype=torch.int32)
         shared = {
@@ -145,5 +145,5 @@ def write_graphs(network: Network, scaled: bool, sampling_rate: float, folder: P
         axes |= {name: {1: "contexts"} for name in ("context_ids", "context_scales")}
         axes |= {"fields": {0: "width"}, "owners": {0: "rows"}}
         traced = trace(network, score_in_context, rows | shared, axes, ["probability"])
-        finish(traced, weights, folder / bundle.CONTEXT_GRAPH)
+        finish(traced, weights, folder / files.CONTEXT_GRAPH)
     return weights

@@ -6,8 +6,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fwfm.bundle.manifest import Metrics
 from fwfm.errors import FwfmError
-from fwfm.model.manifest import Metrics
 
 # The float32 values nearest to 0 and 1, so that a score rounded to either has a finite loss.
 LOWEST, HIGHEST = float(np.finfo(np.float32).tiny), 1 - float(np.finfo(np.float32).epsneg)

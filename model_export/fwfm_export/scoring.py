@@ -13,9 +13,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 import fwfm
+from fwfm.bundle.manifest import Metrics
+from fwfm.encoding.candidates import from_columns
 from fwfm.errors import FwfmError
-from fwfm.model.candidates import from_columns
-from fwfm.model.manifest import Metrics
 from fwfm.model.model import Model
 from fwfm_export.data import Batch, Paths, Table, open_table
 from fwfm_export.data.labels import find_label, read_labels, usual_labels

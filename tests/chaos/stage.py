@@ -13,10 +13,10 @@ import torch
 
 from benchmarks.workloads import AUCTION, SINGLE, reference, requests
 from chaos.load import ABANDONED, LOST, Case, load, post
+from fwfm.bundle.files import MANIFEST, read_manifest
+from fwfm.bundle.manifest import Field
+from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.folder.commands import publish
-from fwfm.model.bundle import MANIFEST, read_manifest
-from fwfm.model.manifest import Field
-from fwfm.model.vocabulary import Vocabulary
 from fwfm_export.export import write_bundle
 from fwfm_export.networks.fwfm import FwFM
 from support.servers import serve

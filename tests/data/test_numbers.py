@@ -1,8 +1,8 @@
 import pytest
 
+from fwfm.bundle.manifest import Field
+from fwfm.encoding.values import features
 from fwfm.errors import FwfmError
-from fwfm.model.manifest import Field
-from fwfm.model.values import features
 from fwfm_export.data import files, open_table
 
 

@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 
 import fwfm
+from fwfm.bundle.manifest import Training
 from fwfm.cli import main
 from fwfm.errors import FwfmError
-from fwfm.model.manifest import Training
 from fwfm_export import evaluate, score, train
 from fwfm_export.data import files
 from fwfm_export.metrics import measure

@@ -12,8 +12,8 @@ import httpx
 import pytest
 import yaml
 
+from fwfm.bundle.manifest import Reference, Training
 from fwfm.folder.commands import publish
-from fwfm.model.manifest import Reference, Training
 from support.bundles import FEATURES, random_bundle
 from support.servers import free_port, serve, wait_for
 

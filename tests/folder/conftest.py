@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from fwfm.model.bundle import MANIFEST, read_manifest
+from fwfm.bundle.files import MANIFEST, read_manifest
 from support.bundles import FEATURES, random_bundle
 
 

@@ -3,9 +3,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from fwfm.bundle.files import verify
 from fwfm.folder.commands import publish, rollback
 from fwfm.folder.state import list_versions, read_selection, read_state
-from fwfm.model.bundle import verify
 
 
 def test_a_publish_killed_at_any_step_leaves_a_valid_folder_and_can_be_repeated(folder, bundle):

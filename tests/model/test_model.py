@@ -11,8 +11,8 @@ import polars as pl
 import pytest
 
 import fwfm
-from fwfm.model.manifest import Field
-from fwfm.model.vocabulary import Vocabulary
+from fwfm.bundle.manifest import Field
+from fwfm.encoding.vocabulary import Vocabulary
 from fwfm_export.networks.fwfm import FwFM
 from support.bundles import random_bundle
 from support.docs import code_block

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fwfm.bundle.manifest import Field
+from fwfm.encoding.values import MISSING, features, fingerprints
 from fwfm.errors import BadValue
-from fwfm.model.manifest import Field
-from fwfm.model.values import MISSING, features, fingerprints
 
 TEXT = Field(name="ad")
 SPACES = " \t\n\v\f\r"

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import atheris
 
-import fwfm.model.arrow  # numba cannot compile instrumented code, so the kernels come in first
+import fwfm.encoding.arrow  # numba cannot compile instrumented code, so the kernels come in first
 
-with atheris.instrument_imports(include=["fwfm.server.wire", "fwfm.model.candidates", "fwfm.model.packing"]):
+with atheris.instrument_imports(
+    include=["fwfm.server.wire", "fwfm.encoding.candidates", "fwfm.encoding.packing"]
+):
     from fwfm.server.refusals import TooLarge
     from fwfm.server.settings import Settings
     from fwfm.server.wire import WIRES

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fwfm.model.manifest import Field
-from fwfm.model.vocabulary import Vocabulary
+from fwfm.bundle.manifest import Field
+from fwfm.encoding.vocabulary import Vocabulary
 from fwfm_export.export import write_bundle
 from fwfm_export.networks.fwfm import FwFM
 

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fwfm.bundle.files import FEATURES
+from fwfm.bundle.manifest import Field
 from fwfm.errors import FwfmError
-from fwfm.model.bundle import FEATURES
-from fwfm.model.manifest import Field
 from fwfm_export.data import files
-from fwfm_export.training.dataset import open_dataset
-from fwfm_export.training.kinds import bucket_edges
+from fwfm_export.dataset.dataset import open_dataset
+from fwfm_export.dataset.kinds import bucket_edges
 from fwfm_export.training.options import read_options
 
 ROWS = 4000

@@ -10,10 +10,10 @@ import torch
 import fwfm
 import fwfm_export
 from fwfm.errors import FwfmError
+from fwfm_export.dataset.dataset import open_dataset
 from fwfm_export.export import write_bundle
 from fwfm_export.networks.baselines import MULTIPLIERS, PRIME
 from fwfm_export.training.calibration import calibrate
-from fwfm_export.training.dataset import open_dataset
 from fwfm_export.training.models import build_network
 from fwfm_export.training.options import read_options
 from support.servers import serve, wait_for

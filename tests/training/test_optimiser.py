@@ -4,11 +4,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fwfm_export.dataset import rows
+from fwfm_export.dataset.scratch import open_scratch
 from fwfm_export.networks.fwfm import FwFM
-from fwfm_export.training import learner, rows
+from fwfm_export.training import learner
 from fwfm_export.training.adagrad import CompiledRowAdagrad, RowAdagrad
 from fwfm_export.training.gradients import training_logits
-from fwfm_export.training.scratch import open_scratch
 
 
 @settings(max_examples=25)

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fwfm.bundle.files import read_manifest
 from fwfm.errors import FwfmError
-from fwfm.model.bundle import read_manifest
 from fwfm_export.data import Paths
+from fwfm_export.dataset.dataset import Dataset, open_dataset
+from fwfm_export.dataset.rows import EncodedRows
+from fwfm_export.dataset.split import require_both_classes
 from fwfm_export.metrics import HIGHEST, LOWEST, measure
 from fwfm_export.training.calibration import probabilities
-from fwfm_export.training.dataset import Dataset, open_dataset
 from fwfm_export.training.fitting import fit, require_device
 from fwfm_export.training.models import TooLarge
 from fwfm_export.training.options import Options, read_options
-from fwfm_export.training.rows import EncodedRows
-from fwfm_export.training.split import require_both_classes
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from fwfm.model import bundle
+from fwfm.bundle import files
 from fwfm.model.model import Model
 from fwfm_export.analysis.sample import Rows
 
@@ -68,7 +68,7 @@ def learned_strength(model: Model, rows: Rows) -> Figures:
 
 def pair_weights(folder: Path) -> Figures | None:
     """|r|, for a model that has learnt it."""
-    graph = onnx.load(folder / bundle.EXPLAIN_GRAPH, load_external_data=False).graph
+    graph = onnx.load(folder / files.EXPLAIN_GRAPH, load_external_data=False).graph
     for tensor in graph.initializer:
         if tensor.name == "network.pair_weights":
             r = onnx.numpy_helper.to_array(tensor).astype(np.float64)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fwfm.model.kernels import Floats, Ids
-from fwfm.model.vocabulary import Vocabulary
+from fwfm.encoding.kernels import Floats, Ids
+from fwfm.encoding.vocabulary import Vocabulary
 from fwfm_export.data import Batch
 
 

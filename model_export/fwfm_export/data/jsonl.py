@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fwfm.bundle.manifest import Field
 from fwfm.errors import BadValue, FwfmError
-from fwfm.model.manifest import Field
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.files import File
 from fwfm_export.data.names import fold
@@ -96,7 +96,7 @@ def _text(name: str, values: list[Any], numeric: bool) -> pl.Series:
     if kinds & {list, dict}:
         row = next(row for row, value in enumerate(values) if isinstance(value, list | dict))
         raise BadValue(name, row, "a list or an object is not one value; flatten the column or leave it out")
-    from fwfm.model.values import features  # most files never need its compiler
+    from fwfm.encoding.values import features  # most files never need its compiler
 
     texts = features(Field(name=name), values)
     return pl.Series(

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from fwfm.bundle.manifest import MAX_FIELDS
 from fwfm.errors import FwfmError
-from fwfm.model.manifest import MAX_FIELDS
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.files import File
 from fwfm_export.data.source import Source, Wanted

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from fwfm.bundle.manifest import Field
+from fwfm.encoding.values import features
 from fwfm.errors import BadValue, FwfmError
-from fwfm.model.manifest import Field
-from fwfm.model.values import features
 from fwfm_export.importers.source import Source, read_json
 from fwfm_export.importers.weights import Array
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from fwfm.bundle.manifest import Manifest
 from fwfm.errors import FwfmError
-from fwfm.model.manifest import Manifest
 from fwfm_export.export import refuse_existing
 from fwfm_export.importers import arrays, fuxictr
 from fwfm_export.importers.source import Location

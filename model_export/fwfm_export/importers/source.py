@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fwfm.bundle.manifest import Field, Manifest
+from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.errors import FwfmError
-from fwfm.model.manifest import Field, Manifest
-from fwfm.model.vocabulary import Vocabulary
 from fwfm_export.export import write_bundle
 from fwfm_export.importers.check import check_predictions
 from fwfm_export.importers.weights import Array, build_network

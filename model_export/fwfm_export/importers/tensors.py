@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from fwfm.bundle.manifest import Manifest
 from fwfm.errors import FwfmError
-from fwfm.model.manifest import Manifest
 from fwfm_export.export import refuse_existing
 from fwfm_export.importers.arrays import read_vocabulary
 from fwfm_export.importers.source import Location, Source

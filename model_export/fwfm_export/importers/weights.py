@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.errors import FwfmError
-from fwfm.model.vocabulary import Vocabulary
 from fwfm_export.export import LARGEST_WEIGHT
 from fwfm_export.networks.fwfm import FwFM, Linear
 

@@ -14,7 +14,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fwfm.model.native import kernel, prefetch
+from fwfm.compiled import kernel
+from fwfm.compiled.intrinsics import prefetch
 
 NOISE = 0.45  # of a row's standard error
 NOISE_ROWS = 4093  # a prime, so that no two fields of a candidate get the same draw

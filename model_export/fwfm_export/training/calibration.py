@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fwfm.model.manifest import Metrics
+from fwfm.bundle.manifest import Metrics
+from fwfm_export.dataset.dataset import Dataset
+from fwfm_export.dataset.rows import EncodedRows, Labels
 from fwfm_export.metrics import measure
 from fwfm_export.networks.base import Network
-from fwfm_export.training.dataset import Dataset
-from fwfm_export.training.rows import EncodedRows, Labels
 
 SLOPE_DEVIATION = 0.3  # a prior around 1, so that a few validation clicks cannot say much
 NEWTON_STEPS = 30

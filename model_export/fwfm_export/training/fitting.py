@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import torch
 
 from fwfm.errors import FwfmError
+from fwfm_export.dataset.dataset import Dataset
 from fwfm_export.training.calibration import calibrate
-from fwfm_export.training.dataset import Dataset
 from fwfm_export.training.loop import Attempt
 from fwfm_export.training.nulls import fit_null_rows
 from fwfm_export.training.options import Options

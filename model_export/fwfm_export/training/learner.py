@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fwfm_export.dataset.dataset import Dataset
+from fwfm_export.dataset.rows import EncodedRows, Ids, Labels
 from fwfm_export.networks.base import Network
 from fwfm_export.networks.variants import FwFMOnes
 from fwfm_export.training.adagrad import FIRST_SQUARES, CompiledRowAdagrad, RowAdagrad
-from fwfm_export.training.dataset import Dataset
 from fwfm_export.training.gradients import training_logits
 from fwfm_export.training.nulls import null_shares
 from fwfm_export.training.options import Options
-from fwfm_export.training.rows import EncodedRows, Ids, Labels
 
 DENSE_L2 = 0.1  # of --l2: these weights are few, and every row informs them
 WARM_UP_STEPS = 20

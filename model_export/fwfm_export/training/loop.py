@@ -9,9 +9,9 @@ from itertools import islice
 import numpy as np
 
 from fwfm.errors import FwfmError
+from fwfm_export.dataset.dataset import Dataset
 from fwfm_export.metrics import log_loss
 from fwfm_export.training.calibration import validate
-from fwfm_export.training.dataset import Dataset
 from fwfm_export.training.learner import Learner
 from fwfm_export.training.models import build_network
 from fwfm_export.training.options import Options

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from fwfm.errors import FwfmError
+from fwfm_export.dataset.dataset import Dataset
 from fwfm_export.networks.base import Network
 from fwfm_export.networks.baselines import FFM, LR, Poly2
 from fwfm_export.networks.fwfm import FwFM
 from fwfm_export.networks.variants import FM, FwFMOnes
-from fwfm_export.training.dataset import Dataset
 from fwfm_export.training.options import Options
 
 EMBEDDING_START = 0.03  # small, so that the data and not the draw decide which way the vectors grow

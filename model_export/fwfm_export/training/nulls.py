@@ -5,8 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fwfm_export.dataset.dataset import Dataset
 from fwfm_export.networks.base import Network
-from fwfm_export.training.dataset import Dataset
 
 NULL_SHARE, NULL_ROWS, MOST_NULL_SHARE = 0.005, 200, 0.03
 SAMPLE_VALUES = 1 << 24  # over all fields' turns

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
+from fwfm.bundle.manifest import Manifest
 from fwfm.errors import FwfmError
-from fwfm.model.manifest import Manifest
 
 
 def _split_names(names: Any) -> Any:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fwfm.model.bundle import read_manifest
-from fwfm.model.manifest import Manifest, Metrics, Reference, Training
+from fwfm.bundle.files import read_manifest
+from fwfm.bundle.manifest import Manifest, Metrics, Reference, Training
 from fwfm_export.data import Paths
+from fwfm_export.dataset.dataset import open_dataset
 from fwfm_export.export import refuse_existing, write_bundle
 from fwfm_export.metrics import measure
 from fwfm_export.training.calibration import probabilities
-from fwfm_export.training.dataset import open_dataset
 from fwfm_export.training.fitting import fit, require_device
 from fwfm_export.training.options import read_options
 

@@ -54,7 +54,7 @@ def run_serve(args: argparse.Namespace, on_ready: Any = None) -> None:
 
 def run_demo(args: argparse.Namespace) -> None:
     def show_request(url: str) -> None:
-        from fwfm.model.bundle import read_manifest
+        from fwfm.bundle.files import read_manifest
 
         body = json.dumps(read_manifest(DEMO).example_request())
         print(f"The demo model was trained on generated data. Its API page is {url}/docs. Try:\n")
@@ -65,7 +65,7 @@ def run_demo(args: argparse.Namespace) -> None:
 
 
 def run_inspect(args: argparse.Namespace) -> None:
-    from fwfm.model.bundle import verify
+    from fwfm.bundle.files import verify
 
     manifest = verify(args.bundle)
     if args.json:

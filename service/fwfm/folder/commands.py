@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from fwfm.bundle.files import MANIFEST, read_manifest, verify
+from fwfm.bundle.manifest import Manifest
 from fwfm.errors import BundleError, FwfmError
 from fwfm.folder import store
 from fwfm.folder.state import (
@@ -14,8 +16,6 @@ from fwfm.folder.state import (
     names_in_manifests,
     read_state,
 )
-from fwfm.model.bundle import MANIFEST, read_manifest, verify
-from fwfm.model.manifest import Manifest
 
 log = logging.getLogger(__name__)
 

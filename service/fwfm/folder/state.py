@@ -10,9 +10,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
+from fwfm.bundle.files import MANIFEST, read_manifest
+from fwfm.bundle.manifest import Manifest
 from fwfm.errors import BundleError, FwfmError
-from fwfm.model.bundle import MANIFEST, read_manifest
-from fwfm.model.manifest import Manifest
 
 STATE = "state.json"
 

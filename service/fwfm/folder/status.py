@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from fwfm.bundle.files import read_manifest
 from fwfm.errors import BundleError
 from fwfm.folder.commands import current_state
 from fwfm.folder.state import STATE, list_versions
-from fwfm.model.bundle import read_manifest
 
 
 def status(folder: Path) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from fwfm.bundle.files import flush, verify
+from fwfm.bundle.manifest import Manifest
 from fwfm.errors import BundleError
 from fwfm.folder.state import STATE, State
-from fwfm.model.bundle import flush, verify
-from fwfm.model.manifest import Manifest
 
 LOCK = ".lock"
 STAGING = ".staging"

@@ -1,1 +1,1 @@
-"""A bundle and its meaning: manifest, value rule, vocabulary and scorer. No HTTP."""
+"""A loaded bundle, and the graphs that score with it."""

@@ -8,11 +8,11 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from fwfm.model import bundle
-from fwfm.model.candidates import Candidates, Values, from_python
-from fwfm.model.kernels import Floats, Ids, Integers
+from fwfm.bundle import files
+from fwfm.encoding.candidates import Candidates, Values, from_python
+from fwfm.encoding.kernels import Floats, Ids, Integers
+from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.model.scorer import Lookup, Scorer
-from fwfm.model.vocabulary import Vocabulary
 
 MAPPED_TOGETHER = 65536  # bytes that Linux maps at one page fault
 FACTOR_FROM_ROWS = 12  # with fewer candidates, computing the context apart costs more than it saves
@@ -37,8 +37,8 @@ class Model:
 
     def __init__(self, folder: Path, required: Collection[str] = ()) -> None:
         """`folder` is a verified bundle that nothing will overwrite."""
-        self.manifest = manifest = bundle.read_manifest(folder)
-        table = np.load(folder / bundle.TABLE, mmap_mode="r", allow_pickle=False)
+        self.manifest = manifest = files.read_manifest(folder)
+        table = np.load(folder / files.TABLE, mmap_mode="r", allow_pickle=False)
         self.vocabulary = Vocabulary(manifest.fields, manifest.sizes, table, required)
         self.scorer = Scorer(folder, manifest, self.vocabulary.scaled)
         self.vocabulary.prefetch_from(max(self.scorer.tables.values(), key=lambda table: table.shape[1]))
@@ -103,5 +103,5 @@ def load(path: str | Path) -> Model:
     """Verify the bundle at `path` and load it. Changing its files afterwards does not affect the model."""
     # The mappings outlive the folder, so nothing is left behind however the process ends.
     with tempfile.TemporaryDirectory(prefix="fwfm-load-") as private:
-        bundle.copy_verified(Path(path), Path(private))
+        files.copy_verified(Path(path), Path(private))
         return Model(Path(private))

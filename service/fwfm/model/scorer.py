@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from fwfm.model import bundle
-from fwfm.model.kernels import Floats, Ids
-from fwfm.model.manifest import Manifest
+from fwfm.bundle import files
+from fwfm.bundle.manifest import Manifest
+from fwfm.encoding.kernels import Floats, Ids
 
 # Of embeddings: keeps a run's arrays in the processor's cache, and its memory bounded.
 FLOATS_PER_RUN = 160_000
@@ -37,7 +37,7 @@ class Scorer:
     def __init__(self, folder: Path, manifest: Manifest, scaled: bool) -> None:
         self._scaled = scaled
         # One mapping serves all graphs, and lets the vocabulary prefetch the rows that they will read.
-        weights = np.memmap(folder / bundle.WEIGHTS, np.uint8, "r")
+        weights = np.memmap(folder / files.WEIGHTS, np.uint8, "r")
         self.tables = {
             name: np.ndarray((table.rows, table.width), np.float32, weights, table.offset)
             for name, table in manifest.tables.items()
@@ -46,11 +46,11 @@ class Scorer:
             name: onnxruntime.OrtValue.ortvalue_from_numpy(each) for name, each in self.tables.items()
         }
         self._values_per_run = FLOATS_PER_RUN // max(table.width for table in manifest.tables.values())
-        self._model = open_graph(folder / bundle.MODEL_GRAPH, self._values)
-        self._explain = open_graph(folder / bundle.EXPLAIN_GRAPH, self._values)
-        self.factors_context = bundle.CONTEXT_GRAPH in manifest.checksums
+        self._model = open_graph(folder / files.MODEL_GRAPH, self._values)
+        self._explain = open_graph(folder / files.EXPLAIN_GRAPH, self._values)
+        self.factors_context = files.CONTEXT_GRAPH in manifest.checksums
         if self.factors_context:
-            self._context = open_graph(folder / bundle.CONTEXT_GRAPH, self._values)
+            self._context = open_graph(folder / files.CONTEXT_GRAPH, self._values)
 
     def probabilities(self, ids: Ids, scales: Floats, shared: Ids | None = None) -> Floats:
         if shared is None or not shared.size:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fwfm.model.manifest import MAX_FIELDS
+from fwfm.bundle.manifest import MAX_FIELDS
 from fwfm.server.refusals import STATUSES
 
 SECONDS = (1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0)

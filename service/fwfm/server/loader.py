@@ -6,9 +6,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from fwfm.bundle import files
 from fwfm.errors import BundleError, FwfmError
 from fwfm.folder.state import Selection, column_names, read_selection
-from fwfm.model import bundle
 from fwfm.model.model import Model
 from fwfm.server.board import VERSION_SLOTS, Board
 from fwfm.server.logs import log
@@ -38,7 +38,7 @@ def signature(folder: Path) -> Signature:
 class Loader:
     def __init__(self, path: Path, scratch: Path, board: Board) -> None:
         self._path, self._scratch, self._board = path, scratch, board
-        self._is_bundle = any((path / name).is_file() for name in (bundle.MANIFEST, *bundle.FILES))
+        self._is_bundle = any((path / name).is_file() for name in (files.MANIFEST, *files.FILES))
         self._seen: dict[str, Signature] = {}  # at the last poll
         self._tried: dict[str, tuple[Signature, float]] = {}  # and when to try the same files again
         self._staged: dict[str, Staged] = {}  # by the subdirectory that each came from
@@ -57,7 +57,7 @@ class Loader:
                 self._errors[0]
                 if self._errors
                 else BundleError(
-                    f"{self._path} holds no {bundle.MANIFEST} and no bundles; add one with `fwfm publish`"
+                    f"{self._path} holds no {files.MANIFEST} and no bundles; add one with `fwfm publish`"
                 )
             )
         self._announce()
@@ -100,7 +100,7 @@ class Loader:
             retired = tuple(each for each in self._plan.in_use + self._plan.retired if each.name not in names)
         for each in in_use:
             if not self._plan or each not in self._plan.in_use:
-                known |= column_names(bundle.read_manifest(each.folder))
+                known |= column_names(files.read_manifest(each.folder))
         # Slots are left over for a new live version and a new canary.
         plan = Plan(live, canary, selection.canary_percent, known, retired[: VERSION_SLOTS - 4])
         if plan != self._plan:
@@ -131,11 +131,11 @@ class Loader:
 
     def _stage(self, source: str) -> None:
         current = self._staged.get(source)
-        if current and bundle.read_manifest(self._path / source) == bundle.read_manifest(current.folder):
+        if current and files.read_manifest(self._path / source) == files.read_manifest(current.folder):
             return
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         try:
-            manifest = bundle.copy_verified(self._path / source, folder)
+            manifest = files.copy_verified(self._path / source, folder)
             Model(folder).predict([manifest.example])
         except BaseException:
             shutil.rmtree(folder)

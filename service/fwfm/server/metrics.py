@@ -10,8 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from fwfm.model.kernels import Floats
-from fwfm.model.native import kernel
+from fwfm.compiled import kernel
+from fwfm.encoding.kernels import Floats
 from fwfm.server.board import PROBABILITIES, ROWS, SECONDS
 from fwfm.server.plan import read_plan
 from fwfm.server.refusals import STATUSES

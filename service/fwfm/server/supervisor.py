@@ -20,9 +20,9 @@ from pathlib import Path
 
 import numpy as np
 
+from fwfm.encoding.packing import Prefixed
+from fwfm.encoding.vocabulary import unknown_field
 from fwfm.errors import FwfmError
-from fwfm.model.packing import Prefixed
-from fwfm.model.vocabulary import unknown_field
 from fwfm.server import logs
 from fwfm.server.board import Board
 from fwfm.server.loader import Loader

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from fwfm.bundle.manifest import Field, Transform
+from fwfm.encoding.values import features, fingerprints
 from fwfm.errors import BadValue, FwfmError
-from fwfm.model.manifest import Field, Transform
-from fwfm.model.values import features, fingerprints
 from fwfm_export.importers.fuxictr.layout import Settings
 
 DEFAULT_FILL = {"str": "", "int": 0, "float": 0}

@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 import orjson
 
+from fwfm.encoding.candidates import Candidates
+from fwfm.encoding.kernels import Floats
+from fwfm.encoding.vocabulary import LONGEST_QUOTE, unknown_field
 from fwfm.errors import InputError, Location
-from fwfm.model.candidates import Candidates
-from fwfm.model.kernels import Floats
-from fwfm.model.vocabulary import LONGEST_QUOTE, unknown_field
 from fwfm.server.refusals import Refusal, TooLarge
 from fwfm.server.settings import Settings
 

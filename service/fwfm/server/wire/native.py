@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 import orjson
 
+from fwfm.encoding.kernels import Floats
 from fwfm.errors import InputError
-from fwfm.model.kernels import Floats
 from fwfm.model.model import Explanation
 from fwfm.server.settings import Settings
 from fwfm.server.wire.base import JSON, Reply, Request

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec.structs import astuple
 
+from fwfm.encoding import rule
+from fwfm.encoding.candidates import Candidates, from_columns, from_rows, without_unused
+from fwfm.encoding.packing import ABSENT
+from fwfm.encoding.values import FAULTS
 from fwfm.errors import InputError, Location
-from fwfm.model import rule
-from fwfm.model.candidates import Candidates, from_columns, from_rows, without_unused
-from fwfm.model.packing import ABSENT
-from fwfm.model.values import FAULTS
 from fwfm.server.wire.base import HARMLESS_BYTES, Decode, Value, Wire, decoder, path_of
 
 RELEARN_EVERY = 256  # requests

@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 import orjson
 
+from fwfm.encoding.candidates import from_columns
+from fwfm.encoding.kernels import Floats
+from fwfm.encoding.packing import Prefixed, cells_of
+from fwfm.encoding.vocabulary import LONGEST_QUOTE, unknown_field
 from fwfm.errors import InputError
-from fwfm.model.candidates import from_columns
-from fwfm.model.kernels import Floats
-from fwfm.model.packing import Prefixed, cells_of
-from fwfm.model.vocabulary import LONGEST_QUOTE, unknown_field
 from fwfm.server.wire.base import HARMLESS_BYTES, JSON, Reply, Request, Value, Wire
 
 OUTPUT = "probability"

@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 import orjson
 
+from fwfm.encoding.candidates import Candidates, from_columns
+from fwfm.encoding.kernels import Floats
 from fwfm.errors import InputError
-from fwfm.model.candidates import Candidates, from_columns
-from fwfm.model.kernels import Floats
 from fwfm.server.wire.base import JSON, Reply, Request, Value
 from fwfm.server.wire.objects import ObjectWire
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import orjson
 from pydantic import ValidationError
 
+from fwfm.bundle.manifest import FORMAT, Manifest
 from fwfm.errors import BundleError
-from fwfm.model.manifest import FORMAT, Manifest
 
 MANIFEST = "manifest.json"
 MODEL_GRAPH = "model.onnx"

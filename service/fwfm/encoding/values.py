@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from fwfm.bundle.manifest import Field, Transform
+from fwfm.encoding import kernels, rule
+from fwfm.encoding.packing import cells_of, pack, packed_list
 from fwfm.errors import BadValue
-from fwfm.model import kernels, rule
-from fwfm.model.manifest import Field, Transform
-from fwfm.model.packing import cells_of, pack, packed_list
 
 MISSING = np.uint64(kernels.MISSING_KEY)
 LONGEST_SPELT_NUMBER = 24

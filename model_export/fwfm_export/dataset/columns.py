@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fwfm.bundle.manifest import Field
+from fwfm.encoding.values import MISSING, features, fingerprints
 from fwfm.errors import BadValue
-from fwfm.model.manifest import Field
-from fwfm.model.values import MISSING, features, fingerprints
-from fwfm_export.training import kinds
-from fwfm_export.training.reading import RawRows
-from fwfm_export.training.split import Mask
+from fwfm_export.dataset import kinds
+from fwfm_export.dataset.reading import RawRows
+from fwfm_export.dataset.split import Mask
 
 VALUES_CONSULTED = 5000
 NUMBERS_CONSULTED = 1_000_000

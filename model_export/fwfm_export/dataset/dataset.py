@@ -9,17 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fwfm.bundle.manifest import Field, Manifest
+from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.errors import BadValue, FwfmError
-from fwfm.model.manifest import Field, Manifest
-from fwfm.model.vocabulary import Vocabulary
 from fwfm_export.data import Paths, Table, open_table
-from fwfm_export.training import split
-from fwfm_export.training.columns import Column, Encoder
+from fwfm_export.dataset import split
+from fwfm_export.dataset.columns import Column, Encoder
+from fwfm_export.dataset.plan import Plan, make_plan
+from fwfm_export.dataset.reading import RawRows
+from fwfm_export.dataset.rows import EncodedRows
+from fwfm_export.dataset.scratch import Scratch, open_scratch
 from fwfm_export.training.options import Options
-from fwfm_export.training.plan import Plan, make_plan
-from fwfm_export.training.reading import RawRows
-from fwfm_export.training.rows import EncodedRows
-from fwfm_export.training.scratch import Scratch, open_scratch
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fwfm.errors import BadValue, FwfmError
-from fwfm_export.training.reading import RawRows
+from fwfm_export.dataset.reading import RawRows
 
 HELD_OUT = 0.1
 MOST_HELD_OUT = 500_000  # more would cost training rows and time, and tell nothing new

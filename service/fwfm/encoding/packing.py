@@ -9,9 +9,9 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from fwfm.model import kernels
-from fwfm.model.arrow import packed_strings
-from fwfm.model.rule import ABSENT_TAG, INEXACT_TAG
+from fwfm.encoding import kernels
+from fwfm.encoding.arrow import packed_strings
+from fwfm.encoding.rule import ABSENT_TAG, INEXACT_TAG
 
 ABSENT = msgspec.Raw(bytes([ABSENT_TAG]))
 PADDING = " " * 8  # the kernels load whole words

@@ -7,23 +7,22 @@ fingerprint (0 where empty) and its id. The fingerprint and the probing order ar
 import numpy as np
 from numpy.typing import NDArray
 
-from fwfm.model.native import (
+from fwfm.compiled import kernel, step
+from fwfm.compiled.intrinsics import (
     address,
     as_index,
     float_of_bits,
-    kernel,
     load8,
     load32,
     load64,
     prefetch,
     shift_right,
-    step,
     store8,
     store32,
     store64,
     swap_bytes,
 )
-from fwfm.model.rule import ABSENT, SCALE, SCRATCH_BYTES, feature_of
+from fwfm.encoding.rule import ABSENT, SCALE, SCRATCH_BYTES, feature_of
 
 Integers = NDArray[np.int64]
 Ids = NDArray[np.int32]

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fwfm.bundle.manifest import Field
+from fwfm.encoding.values import features, fingerprints
 from fwfm.errors import BadValue, FwfmError
-from fwfm.model.manifest import Field
-from fwfm.model.values import features, fingerprints
 from fwfm_export.data import Batch, Table
 from fwfm_export.data.labels import read_labels
-from fwfm_export.training.scratch import Extent, Scratch
+from fwfm_export.dataset.scratch import Extent, Scratch
 
 log = logging.getLogger(__name__)
 

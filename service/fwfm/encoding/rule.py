@@ -6,8 +6,9 @@ Texts are (address, length) pairs. A negative length is one of the outcomes belo
 import math
 from typing import get_args
 
-from fwfm.model.manifest import Transform
-from fwfm.model.native import (
+from fwfm.bundle.manifest import Transform
+from fwfm.compiled import step
+from fwfm.compiled.intrinsics import (
     bits_of_float,
     divide,
     float_of_bits,
@@ -17,7 +18,6 @@ from fwfm.model.native import (
     load32,
     load64,
     shift_right,
-    step,
     store8,
     store64,
     swap_bytes,

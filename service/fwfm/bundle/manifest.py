@@ -8,6 +8,8 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, computed_field, model
 
 FORMAT = 1
 MAX_FIELDS = 1000
+MOST_SHOWN_FEATURES = 100
+PLACEHOLDER = "example"
 
 Transform = Literal["text", "exact", "number", "log_squared", "buckets", "scale"]
 
@@ -114,6 +116,11 @@ class Manifest(Record):
         return summary
 
     def example_request(self) -> dict[str, Any]:
-        items = list(self.example.items())
+        """A valid request. A field with many features may hold people's ids, so its value is made up."""
+        example = dict(self.example)
+        for field, size in zip(self.fields, self.sizes, strict=True):
+            if field.kind == "categorical" and size - 1 > MOST_SHOWN_FEATURES:
+                example[field.name] = PLACEHOLDER
+        items = list(example.items())
         shared = len(items) // 2
         return {"context": dict(items[:shared]), "instances": [dict(items[shared:])]}

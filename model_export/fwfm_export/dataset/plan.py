@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from fwfm.bundle.manifest import MAX_FIELDS, Field, Manifest
 from fwfm.errors import FwfmError
-from fwfm.model.manifest import MAX_FIELDS, Field, Manifest
 from fwfm_export.data import Table
 from fwfm_export.data.labels import find_label
 from fwfm_export.training.options import COLUMN_CHOICES, Options, flag

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from fwfm.encoding.packing import ABSENT, cells_of
 from fwfm.errors import InputError
-from fwfm.model.packing import ABSENT, cells_of
 
 Values = Mapping[str, Any]
 

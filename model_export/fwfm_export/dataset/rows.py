@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from fwfm_export.training.scratch import Scratch
+from fwfm_export.dataset.scratch import Scratch
 
 BLOCK_VALUES = 1 << 22
 

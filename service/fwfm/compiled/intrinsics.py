@@ -4,38 +4,15 @@ The kernels pass plain addresses because arrays are reference-counted at each ca
 cost more than the work on a value.
 """
 
-import zlib
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 WORD = types.int64
-# numba checks a cached kernel against its own file only, not against the files of the steps compiled into it.
-STEPS = zlib.crc32(
-    b"".join(Path(__file__).with_stem(each).read_bytes() for each in ("native", "rule", "kernels"))
-)
-
-
-def kernel(function: Function) -> Function:
-    """Compile a function that Python calls, keeping the result on disk where numba can write."""
-    function.__qualname__ += f"_{STEPS:x}"
-    try:
-        return cast(Function, numba.njit(cache=True, no_cfunc_wrapper=True, error_model="numpy")(function))
-    except RuntimeError:  # no writable cache folder: compile at each start
-        return cast(Function, numba.njit(no_cfunc_wrapper=True, error_model="numpy")(function))
-
-
-def step(function: Function) -> Function:
-    """Compile a function that only kernels call."""
-    options = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True, "error_model": "numpy"}
-    return cast(Function, numba.njit(forceinline=True, **options)(function))
 
 
 def _unary(result: Any, argument: Any, emit: Callable[[Any, Any], Any]) -> Any:

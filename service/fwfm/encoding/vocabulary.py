@@ -9,13 +9,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from fwfm.bundle.manifest import MAX_FIELDS, Field
+from fwfm.encoding import kernels
+from fwfm.encoding.candidates import Candidates, from_python
+from fwfm.encoding.kernels import Floats, Ids, Integers
+from fwfm.encoding.packing import ABSENT, pack
+from fwfm.encoding.values import Rules, fingerprints
 from fwfm.errors import BadValue, FwfmError, InputError, Location
-from fwfm.model import kernels
-from fwfm.model.candidates import Candidates, from_python
-from fwfm.model.kernels import Floats, Ids, Integers
-from fwfm.model.manifest import MAX_FIELDS, Field
-from fwfm.model.packing import ABSENT, pack
-from fwfm.model.values import Rules, fingerprints
 
 SLOT = np.dtype([("fingerprint", "<u8"), ("id", "<u4")])
 AS_IT_STANDS = Field(name="feature", transform="exact")

@@ -1,0 +1,1 @@
+"""Raw values to ids, by one rule for training and serving."""
