@@ -5,7 +5,7 @@ import math
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -40,10 +40,17 @@ def write_bundle(
     sampling_rate: float = 1.0,
     ignored: Sequence[str] = (),
     label: str | None = None,
+    weight_column: str | None = None,
+    impressions_column: str | None = None,
+    time_column: str | None = None,
     training: Training | None = None,
+    optional_files: Mapping[str, Callable[[Path], object]] | None = None,
     check: Callable[[Model], None] | None = None,
 ) -> Manifest:
-    """`network` saw the share `sampling_rate` of the non-clicks. `check` may raise to refuse the result."""
+    """`network` saw the share `sampling_rate` of the non-clicks. `check` may raise to refuse the result.
+
+    `optional_files` names files that scoring does without, each with a function that writes it at a path.
+    """
     out = Path(out).absolute()
     refuse_existing(out)
     if not 0 < sampling_rate <= 1:
@@ -52,6 +59,8 @@ def write_bundle(
         if weights.numel() and not all(abs(end) <= LARGEST_WEIGHT for end in torch.aminmax(weights.detach())):
             raise FwfmError(f"{name} holds a weight that is not finite or is beyond ±{LARGEST_WEIGHT:g}")
 
+    network.adapt_to(vocabulary.fields)
+    optional_files = optional_files or {}
     now, names = datetime.now(UTC), {field.name for field in vocabulary.fields}
     version = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     staged = out.with_name(f".{version}.partial")  # hidden, so that a watched folder skips it
@@ -66,6 +75,8 @@ def write_bundle(
         (staged / files.FEATURES).write_bytes(
             orjson.dumps({field.name: each for field, each in listed.items()})
         )
+        for name, write in optional_files.items():
+            write(staged / name)
         manifest = Manifest(
             version=version,
             created=now,
@@ -75,13 +86,16 @@ def write_bundle(
             tables=tables,
             sampling_rate=sampling_rate,
             label=None if label in names else label,
+            weight_column=weight_column,
+            impressions_column=impressions_column,
+            time_column=time_column,
+            optional_files=tuple(optional_files),
             ignored=tuple(name for name in ignored if name not in names),
             example={field.name: _example(field, each) for field, each in listed.items()},
             training=training,
             checksums={path.name: files.checksum(path) for path in sorted(staged.iterdir())},
         )
-        manifest.checksums[files.MANIFEST] = files.meaning_checksum(manifest)
-        (staged / files.MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+        manifest = files.write_manifest(staged, manifest)
 
         exported = Model(staged)
         _compare_with_torch(exported, network, sampling_rate)

@@ -125,7 +125,7 @@ def test_each_damaged_or_absent_file_is_named(bundle, tmp_path):
 
 @pytest.mark.parametrize(
     ("edit", "message"),
-    [(lambda m: m["fields"].reverse(), "edited"), (lambda m: m.update(format=2), "upgrade fwfm")],
+    [(lambda m: m["fields"].reverse(), "edited"), (lambda m: m.update(format=3), "upgrade fwfm")],
 )
 def test_edited_or_newer_manifests_are_refused(bundle, tmp_path, edit, message):
     path = shutil.copytree(bundle.path, tmp_path / "copy") / "manifest.json"

@@ -34,7 +34,7 @@ class Sampler:
         encoded = self._vocabulary.encode(
             {field.name: batch.frame[field.name].filter(wanted) for field in fields}
         )
-        scales = np.ones_like(encoded.ids, np.float32) if encoded.scales is None else encoded.scales
+        scales = np.ones_like(encoded.ids, np.float32) if encoded.weights is None else encoded.weights
         self._parts.append((keys[wanted], encoded.ids, scales, labels[wanted]))
         if sum(len(part[0]) for part in self._parts) > 1.5 * self._size:
             self.rows()

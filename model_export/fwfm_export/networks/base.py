@@ -1,10 +1,14 @@
 """What training and export need of a model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import torch
 from torch import Tensor, nn
+
+from fwfm.bundle.manifest import Field
+from fwfm.errors import FwfmError
+from fwfm_export.networks.cells import Cells
 
 Rows = Mapping[str, Tensor]
 
@@ -17,11 +21,31 @@ class Network(nn.Module):
     of the protobuf. Everything is field-major: n fields, then b candidates.
     """
 
+    pools_lists = True
+
     def __init__(self, fields: int, tables: dict[str, Tensor]) -> None:
         super().__init__()
         self.fields = fields
         self.tables = tables  # each [rows, width]
         self.bias = nn.Parameter(torch.zeros(1))
+        self.pair_mask: Tensor | None = None  # [n(n−1)/2], 0 for the pairs of a linear-only field
+
+    def adapt_to(self, fields: Sequence[Field]) -> Self:
+        """Drop the pair terms of linear-only fields, and refuse lists if this model cannot pool them."""
+        lists = [field.name for field in fields if field.is_list]
+        if lists and not self.pools_lists:
+            raise FwfmError(
+                f"{type(self).__name__} takes no list fields, such as {lists[0]!r}; "
+                "name them in --ignore, or use --model lr, fm or fwfm"
+            )
+        paired = torch.tensor([not field.linear_only for field in fields], device=self.bias.device)
+        if not paired.all():
+            self.pair_mask = paired[torch.triu_indices(self.fields, self.fields, 1)].all(0).float()
+        return self
+
+    def masked(self, pair_terms: Tensor) -> Tensor:
+        """Pair terms [n(n−1)/2, b], with those of linear-only fields at 0."""
+        return pair_terms if self.pair_mask is None else pair_terms * self.pair_mask[:, None]
 
     def addresses(self, ids: Tensor) -> dict[str, Tensor]:
         """Which rows of each table the ids [n, b] touch."""
@@ -30,6 +54,10 @@ class Network(nn.Module):
     def gather(self, ids: Tensor, tables: Rows | None = None) -> dict[str, Tensor]:
         tables = tables or self.tables
         return {name: nn.functional.embedding(at, tables[name]) for name, at in self.addresses(ids).items()}
+
+    def pooled(self, cells: Cells) -> dict[str, Tensor]:
+        """What `terms` and `logits` take: each table's rows for `cells`, with lists pooled."""
+        return {name: cells.pool(rows) for name, rows in self.gather(cells.ids).items()}
 
     def terms(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """Linear terms [n, b], and pair terms [n(n−1)/2, b] in `triu_indices` order, from gathered rows."""

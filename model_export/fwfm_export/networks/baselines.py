@@ -26,6 +26,8 @@ class LR(Network):
 class Poly2(Network):
     """logit = w0 + Σ w_i + Σ_{i<j} pairs[hash(i, j)]."""
 
+    pools_lists = False
+
     def __init__(self, fields: int, weights: Tensor, pairs: Tensor) -> None:
         super().__init__(fields, {"linear": weights[:, None], "pairs": pairs[:, None]})
         self.slots = len(pairs)
@@ -37,7 +39,7 @@ class Poly2(Network):
         return {"linear": ids, "pairs": hashes % self.slots}
 
     def terms(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        return rows["linear"].flatten(1), rows["pairs"].flatten(1)
+        return rows["linear"].flatten(1), self.masked(rows["pairs"].flatten(1))
 
 
 class FFM(Network):
@@ -46,6 +48,8 @@ class FFM(Network):
     `embeddings` is [h, n−1, K]: a vector for each of the other fields, in their order. Feature i has
     those of row i mod h, so features share vectors where h is less than m.
     """
+
+    pools_lists = False
 
     def __init__(self, fields: int, weights: Tensor, embeddings: Tensor) -> None:
         super().__init__(fields, {"linear": weights[:, None], "embeddings": embeddings.flatten(0, 1)})
@@ -60,7 +64,8 @@ class FFM(Network):
 
     def terms(self, rows: Rows) -> tuple[Tensor, Tensor]:
         left, right = torch.split(rows["embeddings"], len(self.owners) // 2)  # each [pairs, b, K]
-        return rows["linear"].flatten(1), ((left * right) @ self.bias.new_ones(self.dim, 1)).flatten(1)
+        dots = ((left * right) @ self.bias.new_ones(self.dim, 1)).flatten(1)
+        return rows["linear"].flatten(1), self.masked(dots)
 
     def powers(self) -> dict[str, float]:
         return {"linear": 1.0, "embeddings": 0.5}

@@ -50,10 +50,11 @@ class FwFM(Network):
         self.pair_groups = high * (high + 1) // 2 + low
 
     def strengths(self) -> Tensor:
-        """r, times g where fields are grouped."""
-        if self.group_weights is None:
-            return self.pair_weights
-        return self.pair_weights * self.group_weights[self.pair_groups]
+        """r, times g where fields are grouped, and 0 for the pairs of a linear-only field."""
+        r: Tensor = self.pair_weights
+        if self.group_weights is not None:
+            r = r * self.group_weights[self.pair_groups]
+        return r if self.pair_mask is None else r * self.pair_mask
 
     def pair_matrix(self) -> Tensor:
         """r above the diagonal, zeros elsewhere."""

@@ -5,13 +5,11 @@ import os
 import shutil
 from pathlib import Path
 
-import orjson
-from pydantic import ValidationError
-
-from fwfm.bundle.manifest import FORMAT, Manifest
+from fwfm.bundle import formats
+from fwfm.bundle.formats import MANIFEST as MANIFEST
+from fwfm.bundle.manifest import Manifest
 from fwfm.errors import BundleError
 
-MANIFEST = "manifest.json"
 MODEL_GRAPH = "model.onnx"
 CONTEXT_GRAPH = "context.onnx"  # only for models whose context can be computed once
 EXPLAIN_GRAPH = "explain.onnx"
@@ -26,34 +24,39 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def meaning_checksum(manifest: Manifest) -> str:
-    """Covers what the manifest adds to a score, so that an edited field list cannot pass."""
-    meaning = [[field.name, field.transform, field.edges, field.fill] for field in manifest.fields]
-    tables = [[name, table.offset, table.rows, table.width] for name, table in manifest.tables.items()]
-    files = sorted(item for item in manifest.checksums.items() if item[0] != MANIFEST)
-    return hashlib.sha256(
-        orjson.dumps([meaning, manifest.sizes, tables, manifest.sampling_rate, files])
-    ).hexdigest()
-
-
 def read_manifest(bundle: str | Path) -> Manifest:
-    path = Path(bundle, MANIFEST)
+    return _parse(_manifest_text(bundle), Path(bundle, MANIFEST))
+
+
+def _manifest_text(bundle: str | Path) -> bytes:
     try:
-        manifest = Manifest.model_validate_json(path.read_bytes())
+        return Path(bundle, MANIFEST).read_bytes()
     except OSError as error:
         cure = "give the directory that `train` or `import` wrote, or one version of a model folder"
         raise BundleError(f"{bundle} is not a bundle ({MANIFEST}: {error.strerror}); {cure}") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        if first["loc"] == ("format",):
-            raise BundleError(
-                f"{path} is not of format {FORMAT}, the one this fwfm reads; upgrade fwfm"
-            ) from None
-        raise BundleError(f"{path} is damaged: {'.'.join(map(str, first['loc']))} {first['msg']}") from None
-    listed = manifest.checksums.keys() - {CONTEXT_GRAPH, MANIFEST}
-    if listed != FILES or manifest.checksums.get(MANIFEST) != meaning_checksum(manifest):
-        raise BundleError(f"{path} is damaged or was edited; export or copy the bundle again")
+
+
+def _parse(text: bytes, path: Path) -> Manifest:
+    manifest = formats.parse(text, path)
+    if needed_files(manifest) - {CONTEXT_GRAPH} != FILES:
+        raise BundleError(f"{path} lists other files than a bundle has; export or copy the bundle again")
     return manifest
+
+
+def write_manifest(bundle: Path, manifest: Manifest) -> Manifest:
+    """Write `manifest` with its own checksum brought up to date, and give it as it will be read."""
+    (bundle / MANIFEST).write_bytes(formats.serialise(manifest))
+    return read_manifest(bundle)
+
+
+def needed_files(manifest: Manifest) -> set[str]:
+    """The files, besides the manifest, that a bundle cannot do without."""
+    return manifest.checksums.keys() - {MANIFEST, *manifest.optional_files}
+
+
+def present_files(bundle: str | Path, manifest: Manifest) -> set[str]:
+    """The needed files, and those optional ones that nobody has deleted."""
+    return needed_files(manifest) | {name for name in manifest.optional_files if Path(bundle, name).exists()}
 
 
 def verify_file(path: Path, manifest: Manifest, shown_as: Path | None = None) -> None:
@@ -68,7 +71,7 @@ def verify_file(path: Path, manifest: Manifest, shown_as: Path | None = None) ->
 
 def verify(bundle: str | Path) -> Manifest:
     manifest = read_manifest(bundle)
-    for name in manifest.checksums.keys() - {MANIFEST}:
+    for name in sorted(present_files(bundle, manifest)):
         verify_file(Path(bundle, name), manifest)
     return manifest
 
@@ -78,10 +81,11 @@ def copy_verified(bundle: Path, private: Path) -> Manifest:
 
     Its files are memory-mapped, and overwriting a mapped file changes scores or kills the process.
     """
-    manifest = read_manifest(bundle)
-    (private / MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
+    text = _manifest_text(bundle)
+    manifest = _parse(text, bundle / MANIFEST)
+    (private / MANIFEST).write_bytes(text)
     verify_file(bundle / FEATURES, manifest)
-    for name in sorted(manifest.checksums.keys() - {MANIFEST, FEATURES}):
+    for name in sorted(needed_files(manifest) - {FEATURES}):
         if (bundle / name).exists():
             # In pieces: `copyfile` is one long system call, during which a worker on that core would wait.
             with (bundle / name).open("rb") as source, (private / name).open("wb") as copy:

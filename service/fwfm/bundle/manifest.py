@@ -6,45 +6,68 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import AwareDatetime, BaseModel, ConfigDict, computed_field, model_validator
 
-FORMAT = 1
 MAX_FIELDS = 1000
+MAX_MEMBERS = 1000  # of one list
 MOST_SHOWN_FEATURES = 100
 PLACEHOLDER = "example"
 
-Transform = Literal["text", "exact", "number", "log_squared", "buckets", "scale"]
+Transform = Literal["text", "integer", "exact", "number", "log_squared", "buckets", "scale"]
+Text = Annotated[str, pydantic.Field(min_length=1)]
+FileName = Annotated[str, pydantic.Field(pattern=r"^\w[\w.-]*$")]
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    """A part of the manifest. Keys that a later release added are kept, and not acted on."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="allow")
 
 
 class Field(Record):
     """One column, and how its values become features.
 
     text         the value rule: 17, 17.0 and " 17 " are one feature
+    integer      as `text`, but "07", "+7" and "7e0" are 7 too: for ids that are plainly whole numbers
     exact        a string is taken as it stands
-    number       matched by numeric value: "007" is 7
+    number       matched by numeric value, and other text is refused
     log_squared  x becomes floor(ln(x)²) above 2, else int(x); then as `number`
     buckets      the feature is the count of `edges` that are at most x
     scale        the field has one embedding, which is multiplied by x
-
-    `fill` is the raw value that stands in for a missing one.
     """
 
     name: str
     transform: Transform = "text"
     edges: tuple[float, ...] = ()
-    fill: str | None = None
+    fill: str | None = None  # the raw value that stands in for a missing one
+    null_tokens: tuple[str, ...] = ()  # values that mean missing, such as "NA"
+    spaces: Literal["unicode", "ascii"] = "unicode"  # which ones are trimmed
+    # A numeric field also reads numbers as its log spelt them, such as "1.234,5 €".
+    decimal_mark: Literal[".", ","] | None = None
+    unit: Text | None = None
+    is_list: bool = False
+    separator: Text | None = None  # splits a list that comes as joined text
+    linear_only: bool = False  # the field has no pair terms
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def kind(self) -> Literal["categorical", "numeric"]:
-        return "categorical" if self.transform in ("text", "exact") else "numeric"
+        return "categorical" if self.transform in ("text", "integer", "exact") else "numeric"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_kind(cls, given: Any) -> Any:
+        """`kind` is written for other programs, and follows from the transform."""
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if key != "kind"}
 
     @model_validator(mode="after")
-    def _edges_rise(self) -> Self:
+    def _is_consistent(self) -> Self:
         if any(low >= high for low, high in pairwise(self.edges)):
             raise ValueError(f"the bucket edges of {self.name!r} must rise")
+        if self.is_list and self.transform == "scale":
+            raise ValueError(f"{self.name!r} cannot both be a list and scale an embedding")
+        if self.separator and not self.is_list:
+            raise ValueError(f"{self.name!r} has a separator, but is no list")
         return self
 
 
@@ -66,6 +89,8 @@ class Reference(Record):
 
 
 class Training(Record):
+    """How the model was trained, and how well it did. None of it decides a score."""
+
     rows: int
     parameters: int
     epochs: int
@@ -85,7 +110,10 @@ class Table(Record):
 
 
 class Manifest(Record):
-    format: Literal[1] = 1
+    """All that is known of a bundle. `formats` reads and writes it."""
+
+    format: Literal[1, 2] = 2  # of the files; a manifest in memory always has the latest shape
+    requires: tuple[str, ...] = ()  # what a reader must understand, or else refuse the bundle
     version: str
     created: AwareDatetime
     model: str
@@ -94,10 +122,14 @@ class Manifest(Record):
     tables: dict[str, Table]
     sampling_rate: float = 1.0  # already corrected for in the graphs' bias
     label: str | None = None
+    weight_column: str | None = None
+    impressions_column: str | None = None
+    time_column: str | None = None
     ignored: tuple[str, ...] = ()  # columns that training left out
     example: dict[str, str | float | None]
     training: Training | None = None
-    checksums: dict[str, str]  # file name to SHA-256
+    checksums: dict[FileName, str]  # file name to SHA-256
+    optional_files: tuple[str, ...] = ()  # those among `checksums` that scoring does without
 
     @property
     def names(self) -> list[str]:
@@ -106,7 +138,9 @@ class Manifest(Record):
     @property
     def unused(self) -> frozenset[str]:
         """Names that callers may send although the model does not read them."""
-        return frozenset(self.ignored if self.label is None else (*self.ignored, self.label))
+        roles = (self.label, self.weight_column, self.impressions_column, self.time_column)
+        named = {name for name in roles if name is not None}
+        return frozenset(named.union(self.ignored).difference(self.names))
 
     def summary(self) -> dict[str, Any]:
         """What people want to know of a model, as JSON."""

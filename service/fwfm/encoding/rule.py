@@ -24,7 +24,7 @@ from fwfm.compiled.intrinsics import (
     text_to_float,
 )
 
-TEXT, EXACT, NUMBER, LOG_SQUARED, BUCKETS, SCALE = range(len(get_args(Transform)))
+TEXT, INTEGER, EXACT, NUMBER, LOG_SQUARED, BUCKETS, SCALE = range(len(get_args(Transform)))
 STRING, SIGNED, UNSIGNED, FLOAT, BOOLEAN, NOTHING = range(6)
 ABSENT, NOT_SCALAR, NOT_FINITE, LOST_DIGITS, NOT_A_NUMBER, TOO_LARGE = range(-1, -7, -1)
 
@@ -200,7 +200,7 @@ def feature_of(at: int, transform: int, edges: int, edge_count: int, scratch: in
     """
     kind, bits, length, after = unpack(at)
     if kind == STRING and transform <= EXACT:
-        start, length = canonical(bits, length, scratch) if transform == TEXT else (bits, length)
+        start, length = canonical(bits, length, scratch) if transform != EXACT else (bits, length)
         return start, length, after
     if kind < 0:
         return 0, kind, after

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Self
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from fwfm.bundle.manifest import MAX_FIELDS, Field
 from fwfm.encoding import kernels
 from fwfm.encoding.candidates import Candidates, from_python
+from fwfm.encoding.encoded import Encoded
 from fwfm.encoding.kernels import Floats, Ids, Integers
 from fwfm.encoding.packing import ABSENT, pack
 from fwfm.encoding.values import Rules, fingerprints
@@ -20,13 +20,6 @@ from fwfm.errors import BadValue, FwfmError, InputError, Location
 SLOT = np.dtype([("fingerprint", "<u8"), ("id", "<u4")])
 AS_IT_STANDS = Field(name="feature", transform="exact")
 LONGEST_QUOTE = 80
-
-
-class Encoded(msgspec.Struct, gc=False):
-    ids: Ids  # [rows, fields]
-    scales: Floats | None  # likewise; None unless a field scales its embedding
-    null: Integers  # per field, the values outside the vocabulary
-    missing: Integers
 
 
 def slot_counts(sizes: Sequence[int]) -> Integers:
@@ -111,11 +104,12 @@ class Vocabulary:
                 weights.strides[0],
             )
 
-    def encode(self, instances: Any) -> Encoded:
+    def encode(self, instances: Any, counts: Integers | None = None) -> Encoded:
         """Ids for a data frame, a dict of columns or a list of dicts."""
-        counts = np.zeros((2, len(self.fields)), np.int64)
+        if counts is None:
+            counts = np.zeros((2, len(self.fields)), np.int64)
         ids, scales, _ = self.look_up(from_python(instances, None, frozenset()), False, counts)
-        return Encoded(ids, scales if self.scaled else None, counts[0], counts[1])
+        return Encoded(np.arange(len(self.fields), dtype=np.int32), ids, scales if self.scaled else None)
 
     def look_up(self, candidates: Candidates, factor: bool, counts: Integers) -> tuple[Ids, Floats, Ids]:
         """Gives `kernels.encode`'s ids, scales and shared values."""

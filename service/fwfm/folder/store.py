@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fwfm.bundle.files import flush, verify
+from fwfm.bundle.files import MANIFEST, flush, present_files, verify
 from fwfm.bundle.manifest import Manifest
 from fwfm.errors import BundleError
 from fwfm.folder.state import STATE, State
@@ -41,7 +41,7 @@ def stage_bundle(bundle: Path, manifest: Manifest, folder: Path, name: str) -> P
     """A verified copy, on disk, that no server can see yet."""
     staged = folder / STAGING / name
     staged.mkdir()
-    for file in manifest.checksums:
+    for file in (MANIFEST, *present_files(bundle, manifest)):
         # Without the source's permissions: servers often run as another user.
         flush(shutil.copyfile(bundle / file, staged / file))
     flush(staged)
