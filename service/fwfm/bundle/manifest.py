@@ -76,7 +76,8 @@ class Metrics(Record):
 
     auc: float | None
     log_loss: float
-    calibration: float | None
+    calibration: float | None  # predicted over actual clicks
+    normalized_entropy: float | None = None  # the log loss over that of the rows' own click rate
     rows: int
 
 
@@ -86,6 +87,27 @@ class Reference(Record):
     null_ratio: dict[str, float]
     missing_ratio: dict[str, float]
     click_probability: float
+
+
+class Trial(Record):
+    """A model and its parent on the same rows, which neither had learnt."""
+
+    new: Metrics
+    old: Metrics
+    error: float  # the standard error of the difference between their log losses
+    clicks: float  # as logged, so that it says how much the rows can tell
+
+
+class Update(Record):
+    """What one `fwfm update` did."""
+
+    parent: str  # the `version` in the manifest of the model that it went on from
+    number: int  # of updates since `fwfm train`, with this one
+    before: Metrics  # the parent on all the new rows
+    trial: Trial | None  # on the latest of them, before they were learnt; None if there were too few
+    added: int  # features
+    dropped: int
+    wild: bool  # the rows were too far from what the parent expected, and counted for little
 
 
 class Training(Record):
@@ -99,6 +121,13 @@ class Training(Record):
     reference: Reference | None = None
     options: dict[str, Any] = {}
     history: list[dict[str, float]] = []
+    interrupted: bool = False  # Ctrl-C cut it short
+    click_rate: float | None = None  # of the rows that it has learnt; the latest count most
+    valid_id: str | None = None  # two models' `valid` were measured on the same rows if these are equal
+    valid_clicks: float | None = None  # as logged
+    valid_error: float | None = None  # the standard error of `valid`'s log loss less that of the base rate
+    learnt_files: tuple[str, ...] = ()  # fingerprints of the latest files that it or its ancestors learnt
+    update: Update | None = None
 
 
 class Table(Record):
@@ -145,6 +174,8 @@ class Manifest(Record):
     def summary(self) -> dict[str, Any]:
         """What people want to know of a model, as JSON."""
         summary = self.model_dump(mode="json", exclude={"checksums", "sizes", "tables", "example"})
+        if self.training:
+            del summary["training"]["learnt_files"]
         for field, size in zip(summary["fields"], self.sizes, strict=True):
             field["features"] = size - 1
         return summary
