@@ -54,5 +54,5 @@ def test_a_state_of_format_1_is_read(folder, bundle):
     for version in ("v1", "v2", "v3", "v4"):
         bundle(version, at=folder / version)
     shutil.copy(Path(__file__).with_name("state-format-1.json"), folder / "state.json")
-    assert read_selection(folder) == Selection(["v2"], "v4", 12.5, frozenset({*FEATURES, "retired_field"}))
+    assert read_selection(folder) == Selection(["v2"], "v4", 12.5, {*FEATURES, "retired_field"}, {"v3", "v4"})
     assert [rollback(folder).live for _ in range(2)] == ["v2", "v1"]

@@ -1,7 +1,8 @@
 """Publish, promote and roll back. Each checks first, then takes effect by one rename of the state."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from fwfm.bundle.files import MANIFEST, read_manifest, verify
@@ -42,7 +43,7 @@ def publish(
     if not is_version_name(name):
         raise FwfmError(f"the version {name!r} in {bundle}'s manifest cannot name a directory")
 
-    def admit(checked: State | None) -> State:
+    def admissible_state() -> State:
         state = current_state(folder, without=name) if folder.exists() else State(history=[])
         if state.held and not force:
             raise FwfmError(f"a rollback holds {folder} at {state.live}; publish with --force to release it")
@@ -50,27 +51,31 @@ def publish(
             raise FwfmError(f"a canary needs another version to be live in {folder}; leave out --canary")
         if not force:
             _refuse_new_fields(state, name, manifest)
-        if check and (checked is None or checked.live != state.live):
+        return state
+
+    def judge() -> State:
+        state = admissible_state()
+        if check:
             check(bundle, folder / state.live if state.live else None)
         return state
 
-    # Once outside the lock, so that an urgent rollback does not wait for a long check.
-    state = admit(None)
-    folder.mkdir(parents=True, exist_ok=True)
-    with store.locked(folder):
-        state = admit(state)
-        _record(state, name, manifest)
-        _add_files(bundle, manifest, folder, name, state)
-        if state.canary not in (None, name):
-            log.info("the canary %s ends", state.canary)
-        if canary is None:
-            _make_live(state, name, manifest)
-        else:
-            state.canary, state.canary_percent = name, canary
-        state.held = False
-        store.write_state(folder, state)
-        if keep is not None:
-            _prune(folder, state, keep)
+    # The check and the copy are made outside the lock, so that an urgent rollback waits for neither.
+    judged = judge()
+    with _files_to_add(bundle, manifest, folder, name, keep) as staged:
+        while True:
+            with store.locked(folder):
+                state = admissible_state()
+                if state.held and state != judged:
+                    raise FwfmError(f"{folder} was rolled back meanwhile, which holds it at {state.live}")
+                if check is None or state.live == judged.live:
+                    _add_version(folder, state, name, manifest, staged)
+                    _start_serving(state, name, manifest, canary)
+                    store.write_state(folder, state)
+                    if keep is not None:
+                        _prune(folder, state, keep)
+                    break
+            judged = judge()
+    store.delete_leftovers(folder)
     return state
 
 
@@ -191,21 +196,53 @@ def _ending_with(names: list[str], last: str) -> list[str]:
     return [*(name for name in names if name != last), last]
 
 
-def _add_files(bundle: Path, manifest: Manifest, folder: Path, name: str, before: State) -> None:
-    target = folder / name
-    if target.exists():
-        if verify(target) != manifest:
-            raise FwfmError(f"{target} exists and is another model; a version is never overwritten")
+@contextmanager
+def _files_to_add(
+    bundle: Path, manifest: Manifest, folder: Path, name: str, keep: int | None
+) -> Iterator[Path | None]:
+    """A hidden copy of the bundle; None if the folder has that version already."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if (folder / name).exists():
+        verify(folder / name)
+        yield None
         return
-    staged = store.stage_bundle(bundle, manifest, folder, name)
-    if before.live is not None:
+    with ExitStack() as stack:
+        try:
+            staged = stack.enter_context(store.staged_copy(bundle, manifest, folder, name))
+        except OSError as error:
+            if keep is None or not store.is_disk_full(error):
+                raise
+            with store.locked(folder):  # what --keep would delete afterwards makes room now
+                _prune(folder, current_state(folder), keep - 1)
+            staged = stack.enter_context(store.staged_copy(bundle, manifest, folder, name))
+        yield staged
+
+
+def _add_version(folder: Path, state: State, name: str, manifest: Manifest, staged: Path | None) -> None:
+    _record(state, name, manifest)
+    if staged is None or (folder / name).exists():
+        if read_manifest(folder / name) != manifest:
+            raise FwfmError(f"{folder / name} exists and is another model; a version is never overwritten")
+        return
+    if state.live is not None:
         # Without a state the greatest name serves, and that could be a canary's.
-        store.write_state(folder, before)
+        store.write_state(folder, state)
     store.reveal(staged, folder)
 
 
+def _start_serving(state: State, name: str, manifest: Manifest, canary: float | None) -> None:
+    if state.canary not in (None, name):
+        log.info("the canary %s ends", state.canary)
+    if canary is None:
+        _make_live(state, name, manifest)
+    else:
+        state.canary = name
+        state.canary_percent = canary
+    state.held = False
+
+
 def _prune(folder: Path, state: State, keep: int) -> None:
-    spared = {*state.versions[-keep:], *state.history[-2:], state.canary}
+    spared = {*state.versions[::-1][:keep], *state.history[-2:], state.canary}
     for name in state.versions:
         if name not in spared:
             store.discard(folder, name)

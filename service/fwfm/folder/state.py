@@ -56,6 +56,7 @@ class Selection:
     canary: str | None
     canary_percent: float
     known_fields: frozenset[str]
+    withdrawn: frozenset[str] = frozenset()  # by a rollback; a server that still runs one is not ready
 
 
 def read_selection(folder: Path) -> Selection:
@@ -67,7 +68,8 @@ def read_selection(folder: Path) -> Selection:
         return Selection(names[::-1], None, 0, names_in_manifests(folder, names))
     unpublished = sorted(set(names).difference(state.versions))
     known = names_in_manifests(folder, unpublished).union(state.known_fields)
-    return Selection(state.history[-1:], state.canary, state.canary_percent, known)
+    withdrawn = frozenset(state.versions).difference(state.history[-1:] if state.held else state.history)
+    return Selection(state.history[-1:], state.canary, state.canary_percent, known, withdrawn)
 
 
 def read_state(folder: Path) -> State | None:
