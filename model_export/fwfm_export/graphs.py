@@ -1,149 +1,118 @@
-"""A network's ONNX graphs, traced from its torch arithmetic."""
+"""Which graphs a bundle has, what each takes and what it computes. docs/bundle.md describes them."""
 
-import io
 import math
-import warnings
-from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-import onnx
-import onnxruntime
 import torch
 from torch import Tensor, nn
 
 from fwfm.bundle import files
-from fwfm.bundle.manifest import Table
-from fwfm_export.networks.base import Network, Rows
-from fwfm_export.networks.fwfm import FwFM
+from fwfm.encoding.vocabulary import Vocabulary
+from fwfm.model.graph import CONTEXT_POOLED, POOLED
+from fwfm_export.networks.base import Contexts, Network, Rows
+from fwfm_export.tracing import Axes, Body, Example, Inputs, finish, trace, write_weights
 
-OPSET = 17
-PAGE = 65536  # ONNX Runtime maps a tensor, instead of copying it, if it starts on a page
-
-Inputs = dict[str, Tensor]
-Body = Callable[[Inputs, Rows], tuple[Tensor, ...]]
-
-
-class Traced(nn.Module):
-    """Takes the tables as inputs, so that they never enter a protobuf, which stops at 2 GB."""
-
-    def __init__(self, network: Network, names: list[str], body: Body) -> None:
-        super().__init__()
-        self.network, self.names, self.body = network, names, body
-
-    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        inputs = dict(zip(self.names, tensors, strict=True))
-        return self.body(inputs, {name: inputs[name] for name in self.network.tables})
+PROBABILITY = {"probability": {0: "rows"}}
+ROW_OF_SCORES = {"probability": {1: "rows"}}
+TERMS: dict[str, Axes] = {"bias": {}, "linear_terms": {0: "rows"}, "pair_terms": {0: "rows"}}
 
 
-def candidate_rows(network: Network, inputs: Inputs, tables: Rows) -> Rows:
-    rows = network.gather(inputs["ids"].t(), tables)
-    if "scales" in inputs:
-        return {name: each * inputs["scales"].t()[:, :, None] for name, each in rows.items()}
-    return rows
+class GraphWriter:
+    """Writes a network's tables and graphs into a folder. The small tensors here only show shapes."""
 
+    def __init__(self, network: Network, vocabulary: Vocabulary, sampling_rate: float, folder: Path) -> None:
+        self._network = network.folded(vocabulary.weighted)
+        self._vocabulary = vocabulary
+        self._correction = math.log(sampling_rate)
+        self._folder = folder
+        self._widths = {name: table.shape[1] for name, table in self._network.tables.items()}
+        self.tables = write_weights(self._network, folder)
 
-def probability(logits: Tensor) -> Tensor:
-    # ONNX Runtime's Sigmoid is 16% off at a rate of 1e-6.
-    return torch.reciprocal(torch.exp(-logits) + 1)
+    def write_graphs(self) -> None:
+        self._write(files.MODEL_GRAPH, self._score_ids, self._id_inputs(), PROBABILITY)
+        if self._vocabulary.has_lists:
+            self._write(files.EXPLAIN_GRAPH, self._explain_pooled, self._rows_first(POOLED, "rows"), TERMS)
+        else:
+            self._write(files.EXPLAIN_GRAPH, self._explain_ids, self._id_inputs(), TERMS)
+        if self._network.pools_lists:
+            self._write(files.POOLED_GRAPH, self._score_pooled, self._rows_last("fields"), ROW_OF_SCORES)
+            self._write(files.CONTEXT_GRAPH, self._score_in_context, self._context_inputs(), ROW_OF_SCORES)
 
+    def _write(self, name: str, body: Body, inputs: dict[str, Example], outputs: dict[str, Axes]) -> None:
+        finish(trace(self._network, body, inputs, outputs), self.tables, self._folder / name)
 
-def write_weights(network: Network, folder: Path) -> dict[str, Table]:
-    tables = {}
-    with (folder / files.WEIGHTS).open("wb") as file:
-        for name, table in network.tables.items():
-            offset = file.seek(-(-file.tell() // PAGE) * PAGE)
-            file.write(np.ascontiguousarray(table.detach().numpy(), "<f4").data)
-            tables[name] = Table(offset=offset, rows=table.shape[0], width=table.shape[1])
-    return tables
+    def _id_inputs(self) -> dict[str, Example]:
+        n = self._network.fields
+        inputs = {"ids": Example(torch.zeros(3, n, dtype=torch.int32), {0: "rows"})}
+        if self._vocabulary.weighted:
+            inputs["scales"] = Example(torch.ones(3, n), {0: "rows"})
+        if self._vocabulary.has_lists:
+            inputs["tail_ids"] = Example(torch.zeros(2, dtype=torch.int32), {0: "members"})
+            inputs["tail_cells"] = Example(torch.zeros(2, dtype=torch.int64), {0: "members"})
+        return inputs
 
-
-def external(name: str, table: Table) -> onnx.TensorProto:
-    tensor = onnx.TensorProto(name=name, data_type=onnx.TensorProto.FLOAT, dims=(table.rows, table.width))
-    tensor.data_location = onnx.TensorProto.EXTERNAL
-    place = {"location": files.WEIGHTS, "offset": table.offset, "length": 4 * table.rows * table.width}
-    for key, value in place.items():
-        tensor.external_data.add(key=key, value=str(value))
-    return tensor
-
-
-def trace(
-    network: Network, body: Body, inputs: Inputs, axes: dict[str, dict[int, str]], outputs: list[str]
-) -> bytes:
-    inputs = {**inputs, **{name: table.detach() for name, table in network.tables.items()}}
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(), torch.no_grad():
-        # The tracing exporter is deprecated, but takes 50 ms a graph where its successor takes seconds.
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            Traced(network, list(inputs), body),
-            tuple(inputs.values()),
-            buffer,  # type: ignore[arg-type]
-            input_names=list(inputs),
-            output_names=outputs,
-            dynamic_axes={name: each for name, each in axes.items() if name in inputs or name in outputs},
-            opset_version=OPSET,
-            dynamo=False,
-        )
-    return buffer.getvalue()
-
-
-def finish(traced: bytes, weights: dict[str, Table], path: Path) -> None:
-    """Fold constants now, so that loading need not, and point the tables at the weights file."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = (
-        onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    )  # standard operators only
-    options.optimized_model_filepath = str(path)
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    onnxruntime.InferenceSession(traced, options, providers=["CPUExecutionProvider"])
-    model = onnx.load(path)
-    for table in [each for each in model.graph.input if each.name in weights]:
-        model.graph.input.remove(table)
-        model.graph.initializer.append(external(table.name, weights[table.name]))
-    del model.opset_import[:]
-    model.opset_import.add(domain="", version=OPSET)
-    path.write_bytes(model.SerializeToString())
-
-
-def write_graphs(network: Network, scaled: bool, sampling_rate: float, folder: Path) -> dict[str, Table]:
-    n, correction = network.fields, math.log(sampling_rate)
-    weights = write_weights(network, folder)
-
-    def corrected(logits: Tensor) -> Tensor:
-        return logits + correction if correction else logits
-
-    def score(inputs: Inputs, tables: Rows) -> tuple[Tensor, ...]:
-        return (probability(corrected(network.logits(candidate_rows(network, inputs, tables)))),)
-
-    def explain(inputs: Inputs, tables: Rows) -> tuple[Tensor, ...]:
-        linear, pairs = network.terms(candidate_rows(network, inputs, tables))
-        return network.bias + correction, linear.t(), pairs.t()
-
-    def score_in_context(inputs: Inputs, tables: Rows) -> tuple[Tensor, ...]:
-        assert isinstance(network, FwFM)
-        context = network.gather(inputs["context_ids"], tables)
-        context = {name: each * inputs["context_scales"] for name, each in context.items()}
-        candidates = candidate_rows(network, inputs, tables)
-        logits = network.context_logits(candidates, inputs["fields"], context, inputs["owners"])
-        return (probability(corrected(logits)),)
-
-    rows = {"ids": torch.zeros(3, n, dtype=torch.int32)} | ({"scales": torch.ones(3, n)} if scaled else {})
-    axes = {name: {0: "rows"} for name in ("ids", "scales", "probability", "linear_terms", "pair_terms")}
-    finish(trace(network, score, rows, axes, ["probability"]), weights, folder / files.MODEL_GRAPH)
-    terms = ["bias", "linear_terms", "pair_terms"]
-    finish(trace(network, explain, rows, axes, terms), weights, folder / files.EXPLAIN_GRAPH)
-    if isinstance(network, FwFM) and n > 1:
-        every_field = torch.arange(n, dtype=torch.int32)
-        shared = {
-            "fields": every_field,
-            "owners": torch.zeros(3, dtype=torch.int32),
-            "context_ids": torch.zeros(n, 2, dtype=torch.int32),
-            "context_scales": torch.ones(n, 2, 1),
+    def _rows_first(self, prefix: str, axis: str) -> dict[str, Example]:
+        return {
+            prefix + name: Example(torch.zeros(2, self._network.fields, width), {0: axis})
+            for name, width in self._widths.items()
         }
-        axes |= {name: {0: "rows", 1: "width"} for name in ("ids", "scales")}
-        axes |= {name: {1: "contexts"} for name in ("context_ids", "context_scales")}
-        axes |= {"fields": {0: "width"}, "owners": {0: "rows"}}
-        traced = trace(network, score_in_context, rows | shared, axes, ["probability"])
-        finish(traced, weights, folder / files.CONTEXT_GRAPH)
-    return weights
+
+    def _rows_last(self, axis: str) -> dict[str, Example]:
+        return {
+            POOLED + name: Example(torch.zeros(self._network.fields, width, 3), {0: axis, 2: "rows"})
+            for name, width in self._widths.items()
+        }
+
+    def _context_inputs(self) -> dict[str, Example]:
+        return {
+            **self._rows_last("own_fields"),
+            **self._rows_first(CONTEXT_POOLED, "contexts"),
+            "fields": Example(torch.arange(self._network.fields, dtype=torch.int32), {0: "own_fields"}),
+            "ownership": Example(torch.zeros(2, 3), {0: "contexts", 1: "rows"}),
+        }
+
+    def _given(self, inputs: Inputs, prefix: str) -> Rows:
+        return {name: inputs[prefix + name] for name in self._widths}
+
+    def _gathered(self, inputs: Inputs) -> Rows:
+        """Rows [n, b, width] from ids. The tables are inputs too, until `finish`."""
+        tables = self._given(inputs, "")
+        if "tail_ids" in inputs:
+            rows = {name: summed_members(table, inputs) for name, table in tables.items()}
+        else:
+            rows = self._network.gather(inputs["ids"].t(), tables)
+        if "scales" in inputs:
+            return {name: each * inputs["scales"].t()[:, :, None] for name, each in rows.items()}
+        return rows
+
+    def _probability(self, logits: Tensor) -> tuple[Tensor, ...]:
+        # ONNX Runtime's Sigmoid is 16% off at a rate of 1e-6.
+        return (torch.reciprocal(torch.exp(-self._correction - logits) + 1),)
+
+    def _terms(self, rows: Rows) -> tuple[Tensor, ...]:
+        linear, pairs = self._network.terms(rows)
+        return self._network.bias + self._correction, linear.t(), pairs.t()
+
+    def _score_ids(self, inputs: Inputs) -> tuple[Tensor, ...]:
+        return self._probability(self._network.logits(self._gathered(inputs)))
+
+    def _score_pooled(self, inputs: Inputs) -> tuple[Tensor, ...]:
+        return self._probability(self._network.served_logits(self._given(inputs, POOLED)))
+
+    def _score_in_context(self, inputs: Inputs) -> tuple[Tensor, ...]:
+        contexts = Contexts(self._given(inputs, CONTEXT_POOLED), inputs["fields"], inputs["ownership"])
+        return self._probability(self._network.context_logits(self._given(inputs, POOLED), contexts))
+
+    def _explain_ids(self, inputs: Inputs) -> tuple[Tensor, ...]:
+        return self._terms(self._gathered(inputs))
+
+    def _explain_pooled(self, inputs: Inputs) -> tuple[Tensor, ...]:
+        return self._terms({name: rows.transpose(0, 1) for name, rows in self._given(inputs, POOLED).items()})
+
+
+def summed_members(table: Tensor, inputs: Inputs) -> Tensor:
+    """Each cell's first row plus its tail's, [n, b, width]."""
+    heads = nn.functional.embedding(inputs["ids"], table)
+    tails = nn.functional.embedding(inputs["tail_ids"], table)
+    cells = inputs["tail_cells"][:, None].expand_as(tails)
+    return heads.flatten(0, 1).scatter_add(0, cells, tails).view_as(heads).transpose(0, 1)

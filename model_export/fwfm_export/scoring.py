@@ -153,7 +153,7 @@ def scored(
             candidates = from_columns(
                 {name: batch.frame.get_column(name) for name in names}, None, frozenset()
             )
-            return batch, model.scorer.probabilities(*model.encode(candidates, counts)), counts[0]
+            return batch, model.scorer.probabilities(model.encode(candidates, counts)), counts[0]
 
     rows, unseen = 0, np.zeros(len(names), np.int64)
     batches = table.batches([*names, *others], numeric=numeric, keep_empty=keep_empty)

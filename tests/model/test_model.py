@@ -161,7 +161,7 @@ def test_format_1_still_opens():
 
 def test_the_documented_use_of_stock_onnxruntime(bundle, tmp_path):
     shutil.copytree(bundle.path, tmp_path / "model")
-    script = code_block("docs/bundle.md", "InferenceSession")
+    script = code_block("docs/bundle.md", "session.run")
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     expected = bundle.probability({"site": "nba.com", "advertiser": "nike"})
     assert float(printed.strip("[]\n")) == pytest.approx(expected, rel=1e-5)

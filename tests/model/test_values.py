@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fwfm.bundle.manifest import Field
-from fwfm.encoding.values import MISSING, features, fingerprints
+from fwfm.encoding.values import MISSING, features, fingerprints, members
 from fwfm.errors import BadValue
 
 TEXT = Field(name="ad")
-SPACES = " \t\n\v\f\r"
+SPACES = "".join(filter(str.isspace, map(chr, [*range(0x1C), *range(0x20, 0x3001)])))  # Unicode's White_Space
 NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
-numberish = st.text("0123456789.-+eE \ttrueTRUEfalsé\0", max_size=20)
+numberish = st.text("0123456789.-+eE \ttrueTRUEfalsé\0\xa0à\u2003\u200b", max_size=20)
 
 
 def naive(value):
@@ -140,3 +140,86 @@ def test_frames_dtypes(column):
 def test_nullable_ids_keep_their_digits():
     for column in (pd.Series([2**53 + 1, None], dtype="Int64"), pl.Series([2**53 + 1, None])):
         assert features(TEXT, column) == ["9007199254740993", ""]
+
+
+def test_every_unicode_space_is_trimmed_and_nothing_else():
+    characters = [chr(code) for code in [*range(1, 0x3100), 0xFEFF, 0x1F600, 0x20080]]
+    values = [f"{character}x{character}" for character in characters]
+    assert features(TEXT, values) == [value.strip(SPACES) for value in values]
+    assert features(Field(name="x", transform="buckets", edges=[1]), ["\xa02\u202f", "\xa0"]) == ["1", ""]
+
+
+def test_null_tokens_are_missing_in_every_kind_of_field():
+    tokens = ("NA", "-1")
+    values = ["NA", " NA\xa0", "-1", -1, -1.0, "-1.0"]
+    for transform in ("text", "integer", "number", "buckets", "log_squared"):
+        assert features(Field(name="x", transform=transform, null_tokens=tokens), values) == [""] * 6
+    assert features(Field(name="x", null_tokens=tokens), ["na", "NAN", 1]) == ["na", "NAN", "1"]
+    tags = Field(name="x", is_list=True, separator="|", null_tokens=tokens)
+    assert members(tags, ["NA", "a|NA", [-1, "b", "c"]]).lengths.tolist() == [0, 1, 2]
+
+
+def test_an_integer_field_matches_whole_numbers_and_refuses_no_text():
+    field = Field(name="ad", transform="integer")
+    spelt = {"07": "7", "00": "0", "+7": "7", "-07": "-7", "1e+05": "100000", "1.2000014E7": "12000014"}
+    spelt |= {"0" + "9" * 20: "9" * 20, "9" * 20: "9" * 20, "1.2E18": "1.2E18", "TRUE": "true"}
+    spelt |= {text: text for text in ("abc", "14.10", "14.2.1", "300,250", "1e999", "7x")}
+    assert features(field, list(spelt)) == list(spelt.values())
+    assert features(field, [7, 7.0, None]) == ["7", "7", ""]
+    assert field.kind == "categorical"
+
+
+@pytest.mark.parametrize(
+    ("style", "read", "refused"),
+    [
+        (
+            {"decimal_mark": ",", "unit": "€"},
+            {
+                "1,5": 1.5,
+                "1.234,5 €": 1234.5,
+                "−1\u202f234\xa0€": -1234,
+                "1.5": 1.5,
+                "€2": 2,
+                "1’000,25": 1000.25,
+            },
+            ["1,2,3", "€", "1€2", "1 2", "$1", "1.23,4"],
+        ),
+        ({"unit": "$"}, {"$1.07": 1.07, "-$1,200.50": -1200.5, "1,234,567": 1234567}, ["1,5", "$1,2345"]),
+        ({"unit": "EUR"}, {"3.5 EUR": 3.5, "1e3": 1000}, ["3.5 EU"]),
+        ({}, {}, ["1,234", "$1"]),
+    ],
+)
+def test_a_numeric_field_reads_numbers_as_its_log_spelt_them(style, read, refused):
+    field = Field(name="price", transform="number", **style)
+    assert features(field, list(read)) == features(field, list(read.values()))
+    for text in refused:
+        with pytest.raises(BadValue, match="no number"):
+            features(field, [text])
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.lists(numberish | st.integers() | st.none(), max_size=20)), st.sampled_from(["|", "→", "::"])
+)
+def test_each_member_of_a_list_follows_the_rule(cells, separator):
+    field = Field(name="tags", is_list=True, separator=separator)
+    expected = [[naive(member) for member in cell if naive(member)] for cell in cells]
+    flat = [feature for cell in expected for feature in cell]
+    joined = [separator.join("" if member is None else str(member) for member in cell) for cell in cells]
+    for column in (cells, joined):
+        assert features(field, column) == flat
+        found = members(field, column)
+        assert found.lengths.tolist() == list(map(len, expected))
+        assert found.keys.tolist() == fingerprints(TEXT, flat).tolist()
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Int64, pl.UInt8, pl.Float32, pl.Float64])
+@pytest.mark.parametrize("repeats", [1, 200])
+def test_polars_lists_are_read_in_bulk_as_they_are_one_by_one(dtype, repeats):
+    field = Field(name="tags", is_list=True)
+    cells = [[1, 22], None, [], [None], [3, None, 3]] * repeats
+    series = pl.Series(cells).cast(pl.List(pl.String)).cast(pl.List(dtype))
+    for part in (series, series.slice(2), pl.concat([series[:4], series[4:]], rechunk=False), series[:0]):
+        assert features(field, part) == features(field, part.to_list())
+        assert members(field, part).lengths.tolist() == members(field, part.to_list()).lengths.tolist()
+    assert features(field, series.head(1).list.to_array(2)) == ["1", "22"]

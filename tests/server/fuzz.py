@@ -45,7 +45,7 @@ def score(data):
     for wire in wires:
         try:
             request = wire.read(head + tensors, headers)
-            scores = model.scorer.probabilities(*model.encode(request.candidates))
+            scores = model.scorer.probabilities(model.encode(request.candidates))
         except (fwfm.InputError, TooLarge) as error:
             assert len(json.dumps(json.loads(wire.write_error(error)[1]))) < 4000
         else:

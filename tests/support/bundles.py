@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fwfm.bundle.manifest import Field
+from fwfm.bundle.manifest import MAX_MEMBERS, Field
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm_export.export import write_bundle
 from fwfm_export.networks.fwfm import FwFM
@@ -19,6 +19,8 @@ FEATURES = {
     "advertiser": ["nike", "Nike", "adidas", "NA", ""],
     "mobile": ["true", "false"],
 }
+LISTS = {"segments": [*(f"s{segment}" for segment in range(30)), ""], "tags": ["sport", "news", "17"]}
+LIST_LENGTHS = (0, 1, 1, 2, 3, 3, 5, 17, 50, MAX_MEMBERS)
 
 
 @dataclass
@@ -31,37 +33,77 @@ class RandomBundle:
     r: np.ndarray
     w: np.ndarray
     bias: float
+    lists: tuple = ()
+    linear_only: tuple = ()
+
+    def ids(self, name, value):
+        """The rows that a value stands for: one, or one for each member of a list."""
+        names = list(self.features)
+        offset = sum(len(self.features[earlier]) + 1 for earlier in names[: names.index(name)])
+        places = {feature: place for place, feature in enumerate(self.features[name], 1)}
+        members = value if isinstance(value, list) else [value]
+        if name in self.lists and isinstance(value, str):
+            members = value.split("|")
+        return [offset + places.get(member, 0) for member in [each for each in members if each] or [""]]
 
     def probability(self, row):
-        """The naive double loop, in float64. Values are features' own spellings, or None."""
-        ids, offset = [], 0
-        for name, listed in self.features.items():
-            value = row.get(name) or ""
-            ids.append(offset + (listed.index(value) + 1 if value in listed else 0))
-            offset += len(listed) + 1
-        v, w, logit = self.v.astype(float), self.w.astype(float), self.bias
-        for i, a in enumerate(ids):
-            logit += w[a] if self.linear == "lw" else v[a] @ w[a if self.linear == "felv" else i]
-            for j in range(i + 1, len(ids)):
-                logit += float(self.r[i, j]) * (v[a] @ v[ids[j]])
+        """The naive double loop, in float64. Values and members are features' own spellings, or None."""
+        names = list(self.features)
+        ids = [self.ids(name, row.get(name)) for name in names]
+        v = [self.v[each].astype(float).mean(0) for each in ids]
+        logit = self.bias
+        for i, name in enumerate(names):
+            w = self.w[i].astype(float) if self.linear == "filv" else self.w[ids[i]].astype(float).mean(0)
+            logit += w if self.linear == "lw" else v[i] @ w
+            for j in range(i + 1, len(names)):
+                if name not in self.linear_only and names[j] not in self.linear_only:
+                    logit += float(self.r[i, j]) * (v[i] @ v[j])
         return 1 / (1 + math.exp(-logit))
 
     def rows(self, count, seed=0, names=None):
-        """Random candidates, with unseen and missing values among them."""
+        """Random candidates, with unseen and missing values, and lists of each of `LIST_LENGTHS`."""
         random = np.random.default_rng(seed)
         choices = {
             name: [*self.features[name], "unseen", None]
             for name in (self.features if names is None else names)
         }
-        return [
-            {name: each[random.integers(len(each))] for name, each in choices.items()} for _ in range(count)
-        ]
+
+        def draw(name, values):
+            if name not in self.lists:
+                return values[random.integers(len(values))]
+            length = random.choice(LIST_LENGTHS)
+            if length == MAX_MEMBERS:  # of few values, as rounding errors then add up; none is missing
+                values = [value for value in values if value][: random.integers(1, 4)]
+            return [values[place] for place in random.integers(len(values), size=length)]
+
+        return [{name: draw(name, values) for name, values in choices.items()} for _ in range(count)]
+
+    def auctions(self, count, seed=0, sizes=(1, 2, 11, 12, 40)):
+        """Random (context, instances, probabilities). Any fields may be in the context: none, some or all."""
+        random = np.random.default_rng(seed)
+        for _ in range(count):
+            names = random.permutation(list(self.features)).tolist()
+            shared = random.integers(len(names) + 1)
+            (context,) = self.rows(1, random.integers(2**32), names[:shared])
+            instances = self.rows(random.choice(sizes), random.integers(2**32), names[shared:])
+            yield context, instances, [self.probability(context | row) for row in instances]
 
 
-def random_bundle(out, seed=0, features=FEATURES, linear="filv", dim=4, bias=-2.0, **options):
+def random_bundle(
+    out, seed=0, features=FEATURES, linear="filv", dim=4, bias=-2.0, lists=(), linear_only=(), **options
+):
     """Logits have a standard deviation near 2. `options` go to `write_bundle`."""
     random = np.random.default_rng(seed)
-    vocabulary = Vocabulary.build([Field(name=name) for name in features], list(features.values()))
+    fields = [
+        Field(
+            name=name,
+            is_list=name in lists,
+            separator="|" if name in lists else None,
+            linear_only=name in linear_only,
+        )
+        for name in features
+    ]
+    vocabulary = Vocabulary.build(fields, list(features.values()))
     n, m = len(features), vocabulary.size
     v = random.normal(0, dim**-0.25, (m, dim)).astype(np.float32)
     r = random.normal(0, 2 / n, (n, n)).astype(np.float32)
@@ -71,5 +113,20 @@ def random_bundle(out, seed=0, features=FEATURES, linear="filv", dim=4, bias=-2.
     network = FwFM(n, *tensors, linear, torch.from_numpy(w), bias)
     manifest = write_bundle(out, network, vocabulary, model=f"fwfm-{linear}", **options)
     return RandomBundle(
-        Path(out), manifest.version, features, linear, v, r, w, bias + math.log(manifest.sampling_rate)
+        Path(out),
+        manifest.version,
+        features,
+        linear,
+        v,
+        r,
+        w,
+        bias + math.log(manifest.sampling_rate),
+        tuple(lists),
+        tuple(linear_only),
     )
+
+
+def list_bundle(out, **options):
+    """`FEATURES` and `LISTS`, whose joined text is split on "|". `options` go to `random_bundle`."""
+    features = {"segments": LISTS["segments"]} | FEATURES | LISTS  # a list first, and one last
+    return random_bundle(out, features=features, lists=LISTS, **options)

@@ -8,6 +8,7 @@ import onnx
 from numpy.typing import NDArray
 
 from fwfm.bundle import files
+from fwfm.encoding.encoded import Encoded
 from fwfm.model.model import Model
 from fwfm_export.analysis.sample import Rows
 
@@ -61,7 +62,10 @@ def learned_strength(model: Model, rows: Rows) -> Figures:
     count, n = rows.ids.shape
     total, step = np.zeros(n * (n - 1) // 2), TERMS_AT_ONCE // n**2
     for start in range(0, count, step):
-        _, _, pairs = model.scorer.terms(rows.ids[start : start + step], rows.scales[start : start + step])
+        scales = rows.scales[start : start + step] if model.vocabulary.weighted else None
+        pairs = model.scorer.terms(
+            Encoded(np.arange(n, dtype=np.int32), rows.ids[start : start + step], scales)
+        ).pairs
         total += np.abs(pairs).sum(0, np.float64)
     return np.asarray(total / count)
 

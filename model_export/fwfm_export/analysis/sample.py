@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fwfm.encoding.kernels import Floats, Ids
+from fwfm.encoding.encoded import Floats, Ids
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm_export.data import Batch
 

@@ -16,6 +16,7 @@ from fwfm_export.importers.source import Source, read_json
 from fwfm_export.importers.weights import Array
 
 FILES = VOCABULARY, WEIGHTS = "vocabulary.json", "weights.npz"
+USUAL_SEPARATOR = "|"
 
 
 def read_arrays(folder: Path) -> Source:
@@ -30,16 +31,36 @@ def read_arrays(folder: Path) -> Source:
 
 def read_vocabulary(entries: Iterable[tuple[str, Any]]) -> tuple[list[Field], list[list[str]]]:
     """Each field, and its features in row order."""
-    read = [
-        _numeric(name, entry) if isinstance(entry, Mapping) else _categorical(name, entry)
-        for name, entry in entries
-    ]
+    read = [_field(name, entry) for name, entry in entries]
     return [field for field, _ in read], [listed for _, listed in read]
+
+
+def _field(name: str, entry: Any) -> tuple[Field, list[str]]:
+    if not isinstance(entry, Mapping):
+        return _categorical(name, entry)
+    if list(entry) == ["edges"]:
+        return _numeric(name, entry["edges"])
+    if entry.keys() - {"separator"} == {"list"}:
+        return _list(name, entry)
+    raise _not_a_field(name)
+
+
+def _list(name: str, entry: Mapping[str, Any]) -> tuple[Field, list[str]]:
+    _, listed = _categorical(name, entry["list"])
+    separator = entry.get("separator", USUAL_SEPARATOR)
+    if separator is not None and not (isinstance(separator, str) and separator):
+        raise FwfmError(f"the separator of field {name!r} must be some text, or null for none")
+    holder = next((feature for feature in listed if separator and separator in feature), None)
+    if holder is None:
+        return Field(name=name, is_list=True, separator=separator), listed
+    if "separator" in entry:
+        raise FwfmError(f"{holder!r} in field {name!r} holds its separator, {separator!r}; choose another")
+    return Field(name=name, is_list=True), listed
 
 
 def _categorical(name: str, values: Any) -> tuple[Field, list[str]]:
     values = values.tolist() if isinstance(values, np.ndarray) else values
-    if isinstance(values, str | set | frozenset) or not hasattr(values, "__len__"):
+    if isinstance(values, str | set | frozenset | Mapping) or not hasattr(values, "__len__"):
         raise _not_a_field(name)
     field = Field(name=name)
     try:
@@ -48,11 +69,9 @@ def _categorical(name: str, values: Any) -> tuple[Field, list[str]]:
         raise FwfmError(f"field {name!r} of the vocabulary, at index {error.row}: {error.reason}") from None
 
 
-def _numeric(name: str, entry: Mapping[str, Any]) -> tuple[Field, list[str]]:
-    if list(entry) != ["edges"]:
-        raise _not_a_field(name)
+def _numeric(name: str, edges: Any) -> tuple[Field, list[str]]:
     try:
-        field = Field(name=name, transform="buckets", edges=entry["edges"])
+        field = Field(name=name, transform="buckets", edges=edges)
     except ValidationError:
         raise FwfmError(f"the edges of field {name!r} must be a list of finite, rising numbers") from None
     return field, [*map(str, range(len(field.edges) + 1)), ""]
@@ -60,7 +79,8 @@ def _numeric(name: str, entry: Mapping[str, Any]) -> tuple[Field, list[str]]:
 
 def _not_a_field(name: str) -> FwfmError:
     return FwfmError(
-        f'field {name!r} of the vocabulary must be a list of values in row order, or {{"edges": [...]}}'
+        f"field {name!r} of the vocabulary must be a list of values in row order, "
+        '{"list": [...]} or {"edges": [...]}'
     )
 
 

@@ -1,7 +1,7 @@
 """What training and export need of a model."""
 
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,14 @@ from fwfm_export.networks.cells import Cells
 Rows = Mapping[str, Tensor]
 
 
+class Contexts(NamedTuple):
+    """What m groups of candidates share."""
+
+    rows: Rows  # each [m, n, width], and 0 for the candidates' own fields
+    fields: Tensor  # [c], the candidates' own
+    ownership: Tensor  # [m, b], 1 where the candidate has that context
+
+
 class Network(nn.Module):
     """A logit made of a bias, one term per field and one per pair of fields.
 
@@ -21,7 +29,7 @@ class Network(nn.Module):
     of the protobuf. Everything is field-major: n fields, then b candidates.
     """
 
-    pools_lists = True
+    pools_lists = True  # false where rows are found by the ids of two fields, which a list does not have
 
     def __init__(self, fields: int, tables: dict[str, Tensor]) -> None:
         super().__init__()
@@ -70,8 +78,20 @@ class Network(nn.Module):
         """The bias plus the terms [t, b]. Unlike a sum, a product rounds alike wherever a candidate lies."""
         return torch.addmm(self.bias, self.bias.new_ones(1, terms.shape[0]), terms).view(-1)  # [b]
 
-    def folded(self) -> "Network":
-        """The same function in the form that is quickest to serve."""
+    def served_logits(self, rows: Rows) -> Tensor:
+        """Logits [1, b] from pooled rows [n, width, b], the layout that is quickest in ONNX Runtime.
+
+        Sums are products with ones: ONNX Runtime's ReduceSum rounds by a row's place in memory, and a
+        candidate's score must not depend on what is batched with it.
+        """
+        raise NotImplementedError
+
+    def context_logits(self, rows: Rows, contexts: Contexts) -> Tensor:
+        """As `served_logits`, for rows [c, width, b] of only `contexts.fields`."""
+        raise NotImplementedError
+
+    def folded(self, weighted: bool = False) -> "Network":
+        """The same function in the form that is quickest to serve. With `weighted`, for `Encoded.weights`."""
         return self
 
     def powers(self) -> dict[str, float]:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fwfm_export.networks.base import Network, Rows
+from fwfm_export.networks.base import Contexts, Network, Rows
 
 PRIME = 2**31 - 1
 MULTIPLIERS = 1_103_515_245, 1_664_525
@@ -21,6 +21,15 @@ class LR(Network):
 
     def logits(self, rows: Rows) -> Tensor:
         return self.total(rows["linear"].flatten(1))
+
+    def served_logits(self, rows: Rows) -> Tensor:
+        return torch.addmm(self.bias, self.bias.new_ones(1, self.fields), rows["linear"].flatten(1))
+
+    def context_logits(self, rows: Rows, contexts: Contexts) -> Tensor:
+        ones = self.bias.new_ones(1, self.fields)
+        shared = (ones @ contexts.rows["linear"]).flatten(1)  # [m, 1]
+        shared = torch.addmm(self.bias, shared.t(), contexts.ownership)  # [1, b]
+        return torch.addmm(shared, ones[:, contexts.fields], rows["linear"].flatten(1))
 
 
 class Poly2(Network):

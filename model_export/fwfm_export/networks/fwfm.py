@@ -6,13 +6,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from fwfm_export.networks.base import Network, Rows
+from fwfm_export.networks.base import Contexts, Network, Rows
 
 Linear = Literal["lw", "felv", "filv"]
-
-
-def _add_product(start: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
-    return left @ right if start is None else torch.addmm(start, left, right)
 
 
 class FwFM(Network):
@@ -70,45 +66,72 @@ class FwFM(Network):
         return linear, (dots[:, self.pair_cells] * self.strengths()).T
 
     def logits(self, rows: Rows) -> Tensor:
-        ones = self.bias.new_ones(1, self.fields)
-        return self._score(rows, self.pair_matrix(), self._tiled_w(rows), ones, self.bias).view(-1)  # [b]
-
-    def context_logits(self, rows: Rows, fields: Tensor, contexts: Rows, owners: Tensor) -> Tensor:
-        """For candidates that bring only `fields`, and share the others with context number `owners`.
-
-        A context has zero embeddings for `fields`. Its own terms are one number, and its pairs with
-        candidate field j are one more linear vector, u_j = Σ_i r_ij c_i. This is exact.
-        """
-        r, w, ones = self.pair_matrix(), self._tiled_w(contexts), self.bias.new_ones(1, self.fields)
-        own = self._score(contexts, r, w, ones, self.bias)  # [contexts, 1]
-        u = _add_product(w, r + r.T, contexts["embeddings"].flatten(1)).view(self.fields, -1, self.dim)
-        u = u[fields].index_select(1, owners).flatten(1)  # [c, b·K]
-        return self._score(rows, r[fields][:, fields], u, ones[:, fields], own[owners]).view(-1)
-
-    def _tiled_w(self, rows: Rows) -> Tensor | None:
-        if self.linear != "filv":
-            return None
-        return self.field_vectors[:, None].expand_as(rows["embeddings"]).flatten(1)  # [n, b·K]
-
-    def _score(self, rows: Rows, r: Tensor, u: Tensor | None, ones: Tensor, bias: Tensor) -> Tensor:
-        # Sums are products with ones: ONNX Runtime's ReduceSum rounds by a row's place in memory,
-        # and a candidate's score must not depend on what is batched with it.
         v = rows["embeddings"].flatten(1)  # [n, b·K]
-        partners = _add_product(u, r, v)  # u_i + Σ_j r_ij v_j: all pairs in one product
+        ones = self.bias.new_ones(1, self.fields)
+        # Field i's partners are w_i + Σ_j r_ij v_j, so all pairs take one product.
+        if self.linear == "lw":
+            partners = self.pair_matrix() @ v
+            start = torch.addmm(self.bias, rows["linear"].flatten(1).t(), ones.t())  # [b, 1]
+        else:
+            w = rows["linear"] if self.linear == "felv" else self.field_vectors[:, None]
+            partners = torch.addmm(w.expand_as(rows["embeddings"]).flatten(1), self.pair_matrix(), v)
+            start = self.bias
+        by_dimension = (ones @ (partners * v)).view(-1, self.dim)  # [b, K]
+        return torch.addmm(start, by_dimension, self.bias.new_ones(self.dim, 1)).view(-1)
+
+    def served_logits(self, rows: Rows) -> Tensor:
+        v = rows["embeddings"].flatten(1)  # [n, K·b]
+        ones = self.bias.new_ones(1, self.fields)
+        start: Tensor = self.bias
+        if self.linear == "filv":
+            start = torch.addmm(start, self.field_vectors.view(1, -1), v.view(self.fields * self.dim, -1))
+        return self._summed(rows, v, self.pair_matrix() @ v, ones, start)
+
+    def context_logits(self, rows: Rows, contexts: Contexts) -> Tensor:
+        """A context's own terms are one number, and its pairs with a candidate's field j are one more linear
+        vector, u_j = w_j + Σ_i r_ij c_i. This is exact.
+        """
+        r, ones = self.pair_matrix(), self.bias.new_ones(1, self.fields)
+        c = contexts.rows["embeddings"]  # [m, n, K]
+        u = (r + r.T) @ c
+        twice_w: Tensor | None = None
+        if self.linear == "filv":
+            twice_w = 2 * self.field_vectors
+        elif self.linear == "felv":
+            twice_w = 2 * contexts.rows["linear"]
+        # Each product here is one context's, so that it rounds alike however many there are.
+        own = (ones / 2) @ (c * (u if twice_w is None else u + twice_w))  # [m, 1, K]
+        own = self.bias.new_ones(1, self.dim) @ own.view(-1, self.dim, 1)  # [m, 1, 1]
+        if self.linear == "lw":
+            own = own + ones @ contexts.rows["linear"]
+        start = torch.addmm(self.bias, own.flatten(1).t(), contexts.ownership)  # [1, b]
+
+        if self.linear == "filv":
+            u = u + self.field_vectors
+        u = u.index_select(1, contexts.fields).flatten(1).t()  # [c·K, m]
+        v = rows["embeddings"].flatten(1)  # [c, K·b]
+        own_r = r[contexts.fields][:, contexts.fields]
+        partners = torch.addmm(torch.mm(u, contexts.ownership).view_as(v), own_r, v)
+        return self._summed(rows, v, partners, ones[:, contexts.fields], start)
+
+    def _summed(self, rows: Rows, v: Tensor, partners: Tensor, ones: Tensor, start: Tensor) -> Tensor:
+        """`start`, plus Σ ⟨partners_i, v_i⟩ and the linear terms that come from a table: [1, b]."""
         if self.linear == "felv":
             partners = partners + rows["linear"].flatten(1)
-        by_dimension = (ones @ (partners * v)).view(-1, self.dim)  # [b, K]
-        if self.linear == "lw":
-            bias = torch.addmm(bias, rows["linear"].flatten(1).t(), ones.t())
-        return torch.addmm(bias, by_dimension, self.bias.new_ones(self.dim, 1))  # [b, 1]
+        elif self.linear == "lw":
+            start = torch.addmm(start, ones, rows["linear"].flatten(1))
+        by_dimension = (ones @ (partners * v)).view(self.dim, -1)  # [K, b]
+        return torch.addmm(start, self.bias.new_ones(1, self.dim), by_dimension)
 
-    def folded(self) -> "FwFM":
-        v, r = self.tables["embeddings"], self.strengths().detach()
+    def folded(self, weighted: bool = False) -> "FwFM":
+        v, r, bias = self.tables["embeddings"], self.strengths().detach(), self.bias.item()
         if self.linear == "filv":
-            return FwFM(self.fields, v, r, "filv", self.field_vectors.detach(), self.bias.item())
+            return FwFM(self.fields, v, r, "filv", self.field_vectors.detach(), bias)
         w = self.tables["linear"]
-        scalars = torch.einsum("mk,mk->m", v, w) if self.linear == "felv" else w
-        return FwFM(self.fields, v, r, "lw", scalars, self.bias.item())
+        # A weighted field's term is ⟨Σ x v, Σ x w⟩, which is no sum of one number for each feature.
+        if self.linear == "felv" and not weighted:
+            return FwFM(self.fields, v, r, "lw", torch.einsum("mk,mk->m", v, w), bias)
+        return FwFM(self.fields, v, r, self.linear, w, bias)
 
     def powers(self) -> dict[str, float]:
         return {"pair_weights": 1.0, "field_vectors" if self.linear == "filv" else "linear": 1.0}

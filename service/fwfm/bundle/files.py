@@ -11,7 +11,8 @@ from fwfm.bundle.manifest import Manifest
 from fwfm.errors import BundleError
 
 MODEL_GRAPH = "model.onnx"
-CONTEXT_GRAPH = "context.onnx"  # only for models whose context can be computed once
+POOLED_GRAPH = "pooled.onnx"  # only for models that have one row of each table for a field
+CONTEXT_GRAPH = "context.onnx"  # likewise
 EXPLAIN_GRAPH = "explain.onnx"
 WEIGHTS = "weights.bin"
 TABLE = "vocabulary.npy"
@@ -38,7 +39,7 @@ def _manifest_text(bundle: str | Path) -> bytes:
 
 def _parse(text: bytes, path: Path) -> Manifest:
     manifest = formats.parse(text, path)
-    if needed_files(manifest) - {CONTEXT_GRAPH} != FILES:
+    if needed_files(manifest) - {POOLED_GRAPH, CONTEXT_GRAPH} != FILES:
         raise BundleError(f"{path} lists other files than a bundle has; export or copy the bundle again")
     return manifest
 

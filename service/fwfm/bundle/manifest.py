@@ -13,6 +13,7 @@ PLACEHOLDER = "example"
 
 Transform = Literal["text", "integer", "exact", "number", "log_squared", "buckets", "scale"]
 Text = Annotated[str, pydantic.Field(min_length=1)]
+Value = str | float | None
 FileName = Annotated[str, pydantic.Field(pattern=r"^\w[\w.-]*$")]
 
 
@@ -155,7 +156,7 @@ class Manifest(Record):
     impressions_column: str | None = None
     time_column: str | None = None
     ignored: tuple[str, ...] = ()  # columns that training left out
-    example: dict[str, str | float | None]
+    example: dict[str, Value | list[Value]]
     training: Training | None = None
     checksums: dict[FileName, str]  # file name to SHA-256
     optional_files: tuple[str, ...] = ()  # those among `checksums` that scoring does without
@@ -181,11 +182,11 @@ class Manifest(Record):
         return summary
 
     def example_request(self) -> dict[str, Any]:
-        """A valid request. A field with many features may hold people's ids, so its value is made up."""
+        """A valid request. Format 1 stored a real value of every field, which may be a person's id."""
         example = dict(self.example)
         for field, size in zip(self.fields, self.sizes, strict=True):
             if field.kind == "categorical" and size - 1 > MOST_SHOWN_FEATURES:
-                example[field.name] = PLACEHOLDER
+                example[field.name] = [PLACEHOLDER] if field.is_list else PLACEHOLDER
         items = list(example.items())
         shared = len(items) // 2
         return {"context": dict(items[:shared]), "instances": [dict(items[shared:])]}

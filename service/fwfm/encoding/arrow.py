@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fwfm.compiled import kernel
 from fwfm.compiled.intrinsics import address, load8, load32, load64, store8, store32, store64
-from fwfm.encoding.kernels import write_string
+from fwfm.encoding.messagepack import write_string
 
 VIEW_BYTES, LONGEST_INLINE, SHORT_STRING_TAG = 16, 12, 0xA0
 

@@ -41,6 +41,8 @@ def _split(sent: Collection[str], unused: frozenset[str]) -> tuple[tuple[str, ..
 
 def from_rows(rows: Sequence[Values], context: Values | None, unused: frozenset[str]) -> Candidates:
     context, ignored = without_unused(context, unused)
+    if len(rows) == 1 and (not unused or unused.isdisjoint(rows[0])):
+        return Candidates(tuple(rows[0]), ([*rows[0].values()],), 1, False, context, ignored)
     try:
         # Usually every candidate has the first one's keys; one lacking any of them raises KeyError.
         sent = rows[0]
@@ -72,9 +74,9 @@ def _holds_times(dtype: Any) -> bool:
 
 def from_python(instances: Any, context: Values | None, unused: frozenset[str]) -> Candidates:
     """A list of dicts, a dict of lists or a data frame, its shape checked as a decoder would."""
-    if context is not None and not isinstance(context, Mapping):
+    if context is not None and not isinstance(context, (dict, Mapping)):
         raise InputError(("context",), "expected a dict of field names to values")
-    if isinstance(instances, list | tuple):
+    if isinstance(instances, (list, tuple)):
         if set(map(type, instances)) - {dict}:
             if not all(isinstance(row, Mapping) for row in instances):
                 raise InputError(

@@ -28,6 +28,10 @@ class Tails(msgspec.Struct, gc=False):
         np.cumsum(self.lengths.sum(1), out=starts[1:])
         return starts
 
+    def cells(self) -> Integers:
+        """Each id's cell, as row × w + column."""
+        return np.arange(self.lengths.size).repeat(self.lengths.ravel())
+
     def take(self, rows: NDArray[np.integer[Any]]) -> "Tails":
         starts = self.row_starts()
         counts = np.diff(starts)[rows]
@@ -86,6 +90,8 @@ class Encoded(msgspec.Struct, gc=False):
 def join(parts: Sequence[Encoded]) -> Encoded:
     """The rows of all `parts`, which have equal `batch_key`s and at most one row of context each."""
     first = parts[0]
+    if len(parts) == 1:
+        return first
     joined = Encoded(first.fields, np.concatenate([part.ids for part in parts]))
     if first.weights is not None:
         joined.weights = np.concatenate([part.weights for part in parts if part.weights is not None])

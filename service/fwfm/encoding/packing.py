@@ -9,18 +9,41 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from fwfm.encoding import kernels
+from fwfm.compiled import kernel
+from fwfm.compiled.intrinsics import address, load32, store8
 from fwfm.encoding.arrow import packed_strings
-from fwfm.encoding.rule import ABSENT_TAG, INEXACT_TAG
+from fwfm.encoding.encoded import Integers
+from fwfm.encoding.messagepack import (
+    ABSENT_TAG,
+    ARRAY_32_TAG,
+    HEAD_BYTES,
+    INEXACT_TAG,
+    NIL_TAG,
+    enter_array,
+    unpack,
+    write_bytes,
+    write_head,
+    write_string,
+)
 
 ABSENT = msgspec.Raw(bytes([ABSENT_TAG]))
 PADDING = " " * 8  # the kernels load whole words
 FLOAT32_EXACT_BELOW = 2**24
 BULK_ROWS = 256  # below this, Polars' cost per call outweighs what it saves per value
+NO_LIST = -1  # the length of a null among lists
+REFUSED: dict[str, str] = {}  # stands for what cannot be packed: the kernels refuse a map, and name its place
+
+
+def _is_polars(value: Any) -> bool:
+    return type(value).__module__.startswith("polars")
 
 
 def _plain(value: Any) -> Any:
-    """What stands for a value that msgspec cannot pack. A list makes the kernels refuse it by name."""
+    """What stands for a value that msgspec cannot pack."""
+    if isinstance(value, np.ndarray):  # pandas holds Parquet's lists so
+        if value.ndim != 1 or value.dtype.kind in "mM":
+            return REFUSED
+        return _float32_cells(value) if value.dtype in (np.float32, np.float16) else value.tolist()
     if isinstance(value, np.float32 | np.float16):
         if abs(float(value)) >= FLOAT32_EXACT_BELOW:
             return msgspec.Raw(struct.pack(">Bd", INEXACT_TAG, value))
@@ -30,8 +53,10 @@ def _plain(value: Any) -> Any:
     for kind, plain in ((np.integer | int, int), (np.floating | float, float), (str, str.__str__)):
         if isinstance(value, kind):
             return plain(value)
+    if _is_polars(value) and hasattr(value, "to_list"):
+        return cells_of(value)
     pandas = sys.modules.get("pandas")
-    return None if pandas and (value is pandas.NA or value is pandas.NaT) else []
+    return None if pandas and (value is pandas.NA or value is pandas.NaT) else REFUSED
 
 
 _encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
@@ -43,16 +68,16 @@ def _packable(value: Any, depth: int) -> Any:
     try:
         _encode(value)
     except (OverflowError, UnicodeError, RecursionError, TypeError):
-        return str(value) if isinstance(value, int) else []
+        return str(value) if isinstance(value, int) else REFUSED
     return value
 
 
 def pack(*tables: Any) -> NDArray[np.uint8]:
-    """Pack lists of lists of values. Integers beyond 64 bits go as their digits."""
+    """Pack lists of lists of values, which may be lists too. Integers beyond 64 bits go as their digits."""
     try:
         return np.frombuffer(_encode((*tables, PADDING)), np.uint8)
     except (OverflowError, UnicodeError, RecursionError, TypeError):
-        return np.frombuffer(_encode((*_packable(tables, 3), PADDING)), np.uint8)
+        return np.frombuffer(_encode((*_packable(tables, 4), PADDING)), np.uint8)
 
 
 def packed_list(length: int, items: NDArray[np.uint8]) -> msgspec.Raw:
@@ -66,25 +91,72 @@ def _float32_cells(column: Any) -> Any:
     return orjson.loads(orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY))  # `_plain`, in bulk
 
 
+def _packs_as_scalars(dtype: Any) -> bool:
+    """Whether `_nest` can step over every value of this Polars type."""
+    import polars as pl
+
+    return bool(dtype.is_numeric() or dtype in (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Date))
+
+
 def _polars_cells(series: Any) -> Any:
     import polars as pl
 
     kind = type(series.dtype)
+    if kind is pl.Array:
+        return _polars_cells(series.arr.to_list())
+    if kind is pl.List and _packs_as_scalars(series.dtype.inner):
+        members = series.explode(empty_as_null=False, keep_nulls=False)
+        lengths = series.list.len().cast(pl.Int64).fill_null(NO_LIST).to_numpy(writable=True)
+        return packed_list(len(series), _nest(pack(_polars_cells(members)), lengths))
     if kind in (pl.Float32, pl.Float16):
         return _float32_cells(series.to_numpy())
     if kind in (pl.Date, pl.Time, pl.Datetime, pl.Decimal, pl.Binary, pl.Categorical, pl.Enum):
-        series, kind = series.cast(pl.String), pl.String
-    if kind is pl.String and len(series) >= BULK_ROWS and (items := packed_strings(series)) is not None:
-        return packed_list(len(series), items)
+        series = series.cast(pl.String)
+    if len(series) >= BULK_ROWS and series.dtype == pl.String:
+        items = packed_strings(series)
+        if items is not None:
+            return packed_list(len(series), items)
     return series.to_list()
+
+
+@kernel
+def _nest(packed: NDArray[np.uint8], lengths: Integers) -> NDArray[np.uint8]:
+    """The values of one packed list, dealt out to lists of these lengths."""
+    out = np.empty(len(packed) + HEAD_BYTES * len(lengths), np.uint8)
+    to = begin = address(out.ctypes.data)
+    at = enter_array(enter_array(address(packed.ctypes.data)))
+    for length in lengths:
+        if length == NO_LIST:
+            store8(to, NIL_TAG)
+            to += 1
+            continue
+        start = at
+        for _ in range(length):
+            at = unpack(at).end
+        to = write_bytes(write_head(to, ARRAY_32_TAG, length), start, at - start)
+    return out[: to - begin]
+
+
+@kernel
+def _pack_prefixed(data: bytes, count: int, out: bytearray) -> bool:
+    """Write strings that each follow their length as a MessagePack array. False unless there are `count`."""
+    start = address(np.frombuffer(data, np.uint8).ctypes.data)
+    to = write_head(address(np.frombuffer(out, np.uint8).ctypes.data), ARRAY_32_TAG, count)
+    end = start + len(data)
+    for _ in range(count):
+        if end - start < 4 or end - start - 4 < load32(start):
+            return False
+        to = write_string(to, start + 4, load32(start))
+        start += 4 + load32(start)
+    return bool(start == end)
 
 
 class Prefixed:
     """A column of byte strings that lie end to end, each after its length as 4 little-endian bytes."""
 
     def __init__(self, data: bytes, length: int) -> None:
-        packed = bytearray(5 + len(data) + min(length, len(data)))
-        if not kernels.pack_prefixed(data, length, packed):
+        packed = bytearray(HEAD_BYTES + len(data) + min(length, len(data)))
+        if not _pack_prefixed(data, length, packed):
             raise ValueError("the lengths do not add up")
         self.length, self.packed = length, msgspec.Raw(packed)
 
@@ -98,7 +170,7 @@ def cells_of(column: Any) -> Any:
         return column
     if isinstance(column, Prefixed):
         return column.packed
-    if type(column).__module__.startswith("polars"):
+    if _is_polars(column):
         return _polars_cells(column)
     dtype = column.dtype.categories.dtype if hasattr(column.dtype, "categories") else column.dtype
     if dtype.kind == "f" and getattr(dtype, "itemsize", 8) < 8:

@@ -1,19 +1,25 @@
 """The value rule, for whole columns. Training and requests share its one compiled form."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fwfm.bundle.manifest import Field, Transform
-from fwfm.encoding import kernels, rule
+from fwfm.bundle.manifest import MAX_MEMBERS, Field, Transform
+from fwfm.encoding import rule
+from fwfm.encoding.encoded import Ids, Integers
+from fwfm.encoding.messagepack import HEAD_BYTES
+from fwfm.encoding.numbers import LONGEST_SPELT_NUMBER
 from fwfm.encoding.packing import cells_of, pack, packed_list
+from fwfm.encoding.scanning import CURSOR, LENGTH_BITS, scan
+from fwfm.encoding.specs import SPEC, Spec
+from fwfm.encoding.table import MISSING_KEY
 from fwfm.errors import BadValue
 
-MISSING = np.uint64(kernels.MISSING_KEY)
-LONGEST_SPELT_NUMBER = 24
+MISSING = np.uint64(MISSING_KEY)
 
 FAULTS = {
     rule.NOT_SCALAR: ("a value must be a string, a number, true, false or null", "value_type"),
@@ -24,47 +30,110 @@ FAULTS = {
     ),
     rule.NOT_A_NUMBER: ("this field is numeric, and the value is no number", "float_parsing"),
     rule.TOO_LARGE: (f"this field takes numbers up to {rule.LARGEST_SCALE:g} in size", "value_error"),
-    kernels.IN_BOTH_PLACES: ("this field is in the context too; send it in one place", "value_error"),
-    kernels.LEFT_OUT: ("this field is required; send null where it has no value", "missing"),
+    rule.NOT_A_MEMBER: ("this field takes a list of strings, numbers, true, false or null", "value_type"),
+    rule.TOO_MANY_MEMBERS: (
+        f"a list may have at most {MAX_MEMBERS:,} members; keep the most telling ones",
+        "too_long",
+    ),
+    rule.IN_BOTH_PLACES: ("this field is in the context too; send it in one place", "value_error"),
+    rule.LEFT_OUT: ("this field is required; send null where it has no value", "missing"),
 }
 
 
+class Members(NamedTuple):
+    """A column of lists without their missing members. A list of length 0 is missing."""
+
+    keys: NDArray[np.uint64]  # each member's fingerprint, row after row
+    lengths: Ids  # [rows]
+
+
 class Rules:
-    """Fields' transforms, as the kernels read them."""
+    """Fields' value rules, as the kernels read them."""
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self.fields = tuple(fields)
-        self._edges = [np.array(field.edges, np.float64) for field in fields]  # `specs` points into these
-        self.specs = np.zeros((len(fields), kernels.SPEC_WIDTH), np.int64)
-        self.specs[:, kernels.TRANSFORM] = [get_args(Transform).index(field.transform) for field in fields]
-        self.specs[:, kernels.EDGES] = [edges.ctypes.data for edges in self._edges]
-        self.specs[:, kernels.EDGE_COUNT] = [len(edges) for edges in self._edges]
+        self.specs = np.zeros(len(fields), SPEC)
+        self._arrays: list[NDArray[Any]] = []  # `specs` points into these
+        for field, spec in zip(fields, self.specs, strict=True):
+            self._describe(field, spec)
+
+    def _describe(self, field: Field, spec: Spec) -> None:
+        spec["transform"] = get_args(Transform).index(field.transform)
+        spec["is_list"] = field.is_list
+        spec["unicode_spaces"] = field.spaces == "unicode"
+        if field.edges:
+            spec["edges"] = self._keep(np.array(field.edges, np.float64))
+            spec["edge_count"] = len(field.edges)
+        if field.null_tokens:
+            spec["null_keys"] = self._keep(fingerprints(Field(name=field.name), field.null_tokens))
+            spec["null_numbers"] = self._keep(np.array([_number(token) for token in field.null_tokens]))
+            spec["null_token_count"] = len(field.null_tokens)
+        for name, text in (("separator", field.separator), ("unit", field.unit)):
+            if text:
+                spec[name] = self._keep(np.frombuffer(text.encode(), np.uint8))
+                spec[f"{name}_length"] = len(text.encode())
+        if field.kind == "numeric" and (field.decimal_mark or field.unit):
+            spec["decimal_mark"] = ord(field.decimal_mark or ".")
+
+    def _keep(self, array: NDArray[Any]) -> int:
+        self._arrays.append(array)
+        return array.ctypes.data
 
     def refusal(self, fault: int, field: int, row: int) -> BadValue:
         return BadValue(self.fields[field].name, None if row < 0 else row, *FAULTS[fault])
 
-    def keys(self, packed: NDArray[np.uint8], rows: int) -> NDArray[np.int64]:
-        """The keys of one packed column of the first field."""
-        keys = np.empty((rows, 1), np.int64)
-        fault, field, row, _ = kernels.scan(
-            packed.ctypes.data + 1, np.zeros(1, np.int64), True, self.specs, keys
-        )
-        if fault:
-            raise self.refusal(fault, field, row)
-        return keys.ravel()
+
+def _number(token: str) -> float:
+    try:
+        return float(token)
+    except ValueError:
+        return math.nan
+
+
+class _ScannedColumn:
+    """One column's keys and, for a list field, its members."""
+
+    def __init__(self, field: Field, column: Any) -> None:
+        self._rules = Rules([field])
+        self._packed = pack([cells_of(column)])
+        self.keys: Integers = np.empty(len(column), np.int64)
+        self._room = np.empty(len(self._packed) if field.is_list else 0, np.uint64)
+        self.members = self._room[: self._scan(0)["member_count"]]
+
+    def _scan(self, texts: int) -> Any:
+        cursors = np.zeros(1, CURSOR)
+        cursors["at"] = self._packed.ctypes.data + 1  # past the head of `pack`'s own array
+        cursors["members"] = self._room.ctypes.data
+        cursors["texts"] = texts
+        scan(cursors, np.zeros(1, np.int64), True, self._rules.specs, self.keys.reshape(-1, 1))
+        (cursor,) = cursors
+        if cursor["fault"]:
+            raise self._rules.refusal(int(cursor["fault"]), 0, int(cursor["row"]))
+        return cursor
+
+    def spell(self, count: int) -> list[str]:
+        out = np.empty(len(self._packed) + (HEAD_BYTES + LONGEST_SPELT_NUMBER) * count, np.uint8)
+        size = self._scan(out.ctypes.data)["texts"] - out.ctypes.data
+        return msgspec.msgpack.decode(packed_list(count, out[:size]), type=list[str])
 
 
 def fingerprints(field: Field, column: Any) -> NDArray[np.uint64]:
     """One number per value, equal where the features are equal. Missing is `MISSING`."""
-    return Rules([field]).keys(pack([cells_of(column)]), len(column)).view(np.uint64)
+    if field.is_list:
+        raise ValueError(f"{field.name!r} is a list field, which has `members`")
+    return _ScannedColumn(field, column).keys.view(np.uint64)
+
+
+def members(field: Field, column: Any) -> Members:
+    """The fingerprints of a list field's column, whose cells are arrays, joined text or lone values."""
+    scanned = _ScannedColumn(field, column)
+    lengths = (scanned.keys % (1 << LENGTH_BITS)) >> 1
+    return Members(scanned.members.copy(), lengths.astype(np.int32))
 
 
 def features(field: Field, column: Any) -> list[str]:
-    """Each value's feature as text. Missing is the empty string."""
-    rules, packed = Rules([field]), pack([cells_of(column)])
-    rules.keys(packed, len(column))
+    """Each value's feature as text, missing as "". For a list field, the feature of each of its `members`."""
     if field.transform == "scale":
         raise ValueError(f"{field.name!r} scales an embedding and has no features")
-    out = np.empty(len(packed) + (5 + LONGEST_SPELT_NUMBER) * len(column) + rule.SCRATCH_BYTES, np.uint8)
-    size = kernels.spell(packed, len(column), rules.specs, out)
-    return msgspec.msgpack.decode(packed_list(len(column), out[:size]), type=list[str])
+    scanned = _ScannedColumn(field, column)
+    return scanned.spell(len(scanned.members if field.is_list else scanned.keys))

@@ -1,4 +1,4 @@
-"""Which row of the model's tables each feature has."""
+"""Which row of the model's tables each feature has, and the encoding of candidates by it."""
 
 import difflib
 from collections.abc import Collection, Iterable, Sequence
@@ -9,21 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwfm.bundle.manifest import MAX_FIELDS, Field
-from fwfm.encoding import kernels
+from fwfm.encoding import encoder
 from fwfm.encoding.candidates import Candidates, from_python
-from fwfm.encoding.encoded import Encoded
-from fwfm.encoding.kernels import Floats, Ids, Integers
+from fwfm.encoding.encoded import Encoded, Floats, Ids, Integers, Tails
 from fwfm.encoding.packing import ABSENT, pack
+from fwfm.encoding.table import MISSING_KEY, NOT_FOUND, SLOT, find_id, insert, slot_counts
 from fwfm.encoding.values import Rules, fingerprints
 from fwfm.errors import BadValue, FwfmError, InputError, Location
 
-SLOT = np.dtype([("fingerprint", "<u8"), ("id", "<u4")])
 AS_IT_STANDS = Field(name="feature", transform="exact")
 LONGEST_QUOTE = 80
-
-
-def slot_counts(sizes: Sequence[int]) -> Integers:
-    return np.array(sizes, np.int64) * 5 // 3 + 16
 
 
 def unknown_field(location: Location, name: object, known: Iterable[str]) -> InputError:
@@ -34,8 +29,18 @@ def unknown_field(location: Location, name: object, known: Iterable[str]) -> Inp
     return InputError((*location, shown), reason, "extra_forbidden")
 
 
+def _encoded(fields: Ids, arrays: encoder.Arrays, context: Encoded | None) -> Encoded:
+    ids, weights, lengths, tail_ids = arrays
+    tails = None if lengths is None or tail_ids is None else Tails(lengths, tail_ids)
+    return Encoded(fields, ids, weights, tails, context)
+
+
 class Vocabulary:
-    """Ids run field by field: first the field's NULL, then its features."""
+    """Ids run field by field: first the field's NULL, then its features.
+
+    Where a method takes `counts`, int64 [2, n], its rows gain the candidates whose value of each field is
+    outside the vocabulary (for a list, every member is), and those whose value is missing.
+    """
 
     def __init__(
         self,
@@ -50,14 +55,17 @@ class Vocabulary:
         self.size = sum(sizes)
         self.table = table
         self.features: Sequence[Sequence[str]] = ()  # known only to one that was built, not loaded
-        self.scaled = any(field.transform == "scale" for field in fields)
+        self.has_lists = any(field.is_list for field in fields)
+        self.weighted = self.has_lists or any(field.transform == "scale" for field in fields)
+        self._every_field = np.arange(len(fields), dtype=np.int32)
+        self._uncounted = np.zeros((2, len(fields)), np.int64)
         self._rules = Rules(fields)
-        self._specs = specs = self._rules.specs
+        self._specs = self._rules.specs
         slots = slot_counts(sizes)
-        specs[:, kernels.SLOTS] = slots
-        specs[:, kernels.TABLE] = table.ctypes.data + SLOT.itemsize * (np.cumsum(slots) - slots)
-        specs[:, kernels.NULL_ID] = self.offsets
-        specs[:, kernels.REQUIRED] = [field.name in required for field in fields]
+        self._specs["slot_count"] = slots
+        self._specs["slots"] = table.ctypes.data + SLOT.itemsize * (np.cumsum(slots) - slots)
+        self._specs["null_id"] = self.offsets
+        self._specs["required"] = [field.name in required for field in fields]
         index = {field.name: place for place, field in enumerate(fields)}
         self._places = lru_cache(256)(lambda names: np.array([index[name] for name in names], np.int64))
         self._resolve_missing()
@@ -71,68 +79,54 @@ class Vocabulary:
         if sum(sizes) >= 2**31:
             raise FwfmError("a model can have at most 2^31 features")
         built = cls(fields, sizes, np.zeros(slot_counts(sizes).sum(), SLOT))
-        for field, listed, spec in zip(fields, features, built._specs, strict=True):
+        for place, (field, listed) in enumerate(zip(fields, features, strict=True)):
             keys = fingerprints(AS_IT_STANDS, listed).view(np.int64)
-            first, second = kernels.insert(
-                keys, spec[kernels.TABLE], spec[kernels.SLOTS], spec[kernels.NULL_ID] + 1
-            )
-            if first >= 0:
-                which = f"values {first + 1} and {second + 1} of field {field.name!r}"
-                raise FwfmError(f"{which} are one feature, {listed[second]!r}")
+            repeated = insert(built._specs, place, keys)
+            if repeated != NOT_FOUND:
+                first = np.flatnonzero(keys == keys[repeated])[0]
+                which = f"values {first + 1} and {repeated + 1} of field {field.name!r}"
+                raise FwfmError(f"{which} are one feature, {listed[repeated]!r}")
         built.features = features
         built._resolve_missing()
         return built
 
     def _resolve_missing(self) -> None:
-        for field, spec in zip(self.fields, self._specs, strict=True):
-            key = (
-                kernels.MISSING_KEY
-                if field.fill is None
-                else int(fingerprints(field, [field.fill]).view(np.int64)[0])
-            )
-            if field.transform == "scale":
-                spec[kernels.FILL_BITS] = 0 if key == kernels.MISSING_KEY else ~key
-            spec[kernels.MISSING_ID] = kernels.id_of(
-                key, spec[kernels.TABLE], spec[kernels.SLOTS], spec[kernels.NULL_ID]
-            )
+        for place, field in enumerate(self.fields):
+            key = MISSING_KEY
+            if field.fill is not None:
+                lone = field.model_copy(update={"is_list": False})
+                key = int(fingerprints(lone, [field.fill]).view(np.int64)[0])
+            if field.transform == "scale" and key != MISSING_KEY:
+                self._specs["missing_scale"][place] = np.int64(~key).view(np.float64)
+            self._specs["missing_id"][place] = find_id(self._specs, place, key)
 
     def prefetch_from(self, weights: Floats) -> None:
         """Have each look-up start fetching the feature's row of `weights`, which the model reads next."""
         if len(weights) == self.size:
-            self._specs[:, kernels.WEIGHTS], self._specs[:, kernels.ROW_BYTES] = (
-                weights.ctypes.data,
-                weights.strides[0],
-            )
+            self._specs["weights"] = weights.ctypes.data
+            self._specs["row_bytes"] = weights.strides[0]
 
     def encode(self, instances: Any, counts: Integers | None = None) -> Encoded:
-        """Ids for a data frame, a dict of columns or a list of dicts."""
-        if counts is None:
-            counts = np.zeros((2, len(self.fields)), np.int64)
-        ids, scales, _ = self.look_up(from_python(instances, None, frozenset()), False, counts)
-        return Encoded(np.arange(len(self.fields), dtype=np.int32), ids, scales if self.scaled else None)
+        """Every field of a data frame, a dict of columns or a list of dicts."""
+        return self.look_up(from_python(instances, None, frozenset()), False, counts)
 
-    def look_up(self, candidates: Candidates, factor: bool, counts: Integers) -> tuple[Ids, Floats, Ids]:
-        """Gives `kernels.encode`'s ids, scales and shared values."""
-        context = candidates.context
+    def look_up(self, candidates: Candidates, apart: bool, counts: Integers | None = None) -> Encoded:
+        """The context is merged into each row, unless it is wanted `apart` or has a list to pool."""
         try:
-            context_fields, fields = self._places(tuple(context)), self._places(candidates.names)
+            places = self._places((*candidates.context, *candidates.names))
         except KeyError as error:
             raise self._unknown(candidates, error.args[0]) from None
-        packed = pack(([*context.values()],), candidates.cells)
-        fault, field, row, ids, scales, shared = kernels.encode(
-            packed,
-            context_fields,
-            fields,
-            candidates.rows,
-            candidates.by_column,
-            self._specs,
-            self.scaled,
-            factor,
-            counts,
+        packed = pack(([*candidates.context.values()],), candidates.cells)
+        if counts is None:
+            counts = self._uncounted
+        fault, fields, own, shared = encoder.encode(
+            packed, places, candidates.rows, candidates.by_column, self._specs, apart, counts
         )
-        if fault:
-            raise self._located(self._rules.refusal(fault, field, row), candidates)
-        return ids, scales, shared
+        if own is None:
+            raise self._located(self._rules.refusal(*fault), candidates)
+        if fields is None or shared is None:
+            return _encoded(self._every_field, own, None)
+        return _encoded(fields, own, _encoded(self._every_field, shared, None))
 
     @staticmethod
     def _located(error: BadValue, candidates: Candidates) -> BadValue:

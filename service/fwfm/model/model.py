@@ -1,47 +1,42 @@
 """A loaded bundle."""
 
 import tempfile
-from collections.abc import Collection
-from itertools import combinations
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
 from fwfm.bundle import files
+from fwfm.bundle.manifest import Field
 from fwfm.encoding.candidates import Candidates, Values, from_python
-from fwfm.encoding.kernels import Floats, Ids, Integers
+from fwfm.encoding.encoded import Encoded, Floats, Integers
+from fwfm.encoding.packing import Prefixed
+from fwfm.encoding.table import SLOT, slot_counts
 from fwfm.encoding.vocabulary import Vocabulary
-from fwfm.model.scorer import Lookup, Scorer
+from fwfm.model import pooling
+from fwfm.model.explanations import Explainer
+from fwfm.model.explanations import Explanation as Explanation
+from fwfm.model.scorer import Scorer, Terms
 
 MAPPED_TOGETHER = 65536  # bytes that Linux maps at one page fault
-FACTOR_FROM_ROWS = 12  # with fewer candidates, computing the context apart costs more than it saves
-
-
-class Pair(TypedDict):
-    fields: list[str]
-    value: float
-
-
-class Explanation(TypedDict):
-    probability: float
-    logit: float
-    bias: float
-    fields: dict[str, float]
-    pairs: list[Pair]
-    null_fields: list[str]
+APART_FROM_ROWS = 12  # with fewer candidates, computing the context apart costs more than it saves
 
 
 class Model:
-    """Scores raw values. Get one from `load`; it may be shared between threads."""
+    """Scores raw values. Get one from `load`; it may be shared between threads.
+
+    `predict` is `encode` and then `score`. A server calls those two itself, to score requests together.
+    """
 
     def __init__(self, folder: Path, required: Collection[str] = ()) -> None:
         """`folder` is a verified bundle that nothing will overwrite."""
         self.manifest = manifest = files.read_manifest(folder)
         table = np.load(folder / files.TABLE, mmap_mode="r", allow_pickle=False)
         self.vocabulary = Vocabulary(manifest.fields, manifest.sizes, table, required)
-        self.scorer = Scorer(folder, manifest, self.vocabulary.scaled)
+        self.scorer = Scorer(folder, manifest)
         self.vocabulary.prefetch_from(max(self.scorer.tables.values(), key=lambda table: table.shape[1]))
+        self._explainer = Explainer(self.vocabulary, self.scorer)
         self._unused = manifest.unused
 
     @property
@@ -53,50 +48,42 @@ class Model:
 
         `context` holds the fields that all candidates share.
         """
-        return self.scorer.probabilities(*self.encode(from_python(instances, context, self._unused)))
+        return self.scorer.probabilities(self.encode(from_python(instances, context, self._unused)))
 
     def explain(self, instances: Any, context: Values | None = None) -> list[Explanation]:
         """For each candidate, what each field and each pair of fields adds to its logit."""
-        ids, scales, _ = self.encode(from_python(instances, context, self._unused), factor=False)
-        return self.explanations(ids, scales)
+        return self.explanations(from_python(instances, context, self._unused))
 
-    def terms(self, instances: Any) -> tuple[float, Floats, Floats]:
-        """`explain` as arrays: the bias, linear terms [rows, n], and pair terms in `triu_indices` order."""
-        ids, scales, _ = self.encode(from_python(instances, None, self._unused), factor=False)
-        return self.scorer.terms(ids, scales)
+    def terms(self, instances: Any) -> Terms:
+        """`explain` as arrays."""
+        return self.scorer.terms(self.vocabulary.look_up(from_python(instances, None, self._unused), False))
 
-    def encode(self, candidates: Candidates, counts: Integers | None = None, factor: bool = True) -> Lookup:
-        if counts is None:
-            counts = np.empty((2, len(self.manifest.fields)), np.int64)
-        factor = factor and candidates.rows >= FACTOR_FROM_ROWS and self.scorer.factors_context
-        return self.vocabulary.look_up(candidates, factor, counts)
+    def encode(self, candidates: Candidates, counts: Integers | None = None) -> Encoded:
+        """`counts`, [2, n], gains each field's candidates outside the vocabulary, and those missing."""
+        apart = candidates.rows >= APART_FROM_ROWS and self.scorer.takes_context
+        return self.vocabulary.look_up(candidates, apart, counts)
+
+    def score(self, parts: Sequence[Encoded]) -> Floats:
+        """Probabilities end to end, for `parts` with equal `batch_key`s. Sharing runs is cheaper."""
+        return self.scorer.probabilities_together(parts)
+
+    def explanations(self, candidates: Candidates) -> list[Explanation]:
+        return self._explainer.explain(self.vocabulary.look_up(candidates, False))
 
     def warm(self) -> None:
         """Map in the tables' pages, which the first requests would otherwise wait for."""
         for table in (self.vocabulary.table, *self.scorer.tables.values()):
             table.reshape(-1).view(np.uint8)[::MAPPED_TOGETHER].sum()
 
-    def explanations(self, ids: Ids, scales: Floats) -> list[Explanation]:
-        names = self.manifest.names
-        name_pairs = [list(pair) for pair in combinations(names, 2)]
-        bias, linear, pairs = self.scorer.terms(ids, scales)
-        logits = bias + linear.sum(1, np.float64) + pairs.sum(1, np.float64)
-        null = (ids == self.vocabulary.offsets) & [
-            field.transform != "scale" for field in self.manifest.fields
-        ]
-        return [
-            {
-                "probability": probability,
-                "logit": float(logits[row]),
-                "bias": bias,
-                "fields": dict(zip(names, linear[row].tolist(), strict=True)),
-                "pairs": [
-                    {"fields": f, "value": x} for f, x in zip(name_pairs, pairs[row].tolist(), strict=True)
-                ],
-                "null_fields": [names[field] for field in np.flatnonzero(null[row])],
-            }
-            for row, probability in enumerate(self.scorer.probabilities(ids, scales).tolist())
-        ]
+
+def compile_kernels() -> None:
+    """Compile, or load from the cache, every kernel that a request to any model can reach."""
+    field = Field(name="tags", is_list=True, null_tokens=("NA",))
+    encoded = Vocabulary([field], [1], np.zeros(slot_counts([1]).sum(), SLOT)).encode([{}])
+    mapped_table = np.frombuffer(bytes(4), np.float32).reshape(1, 1)  # numba compiles apart for read-only
+    pooling.pooled_by_field(encoded, mapped_table)
+    pooling.ownership(np.zeros(1, np.int32), 1)
+    Prefixed(b"", 0)
 
 
 def load(path: str | Path) -> Model:

@@ -13,8 +13,8 @@ from typing import Any
 
 import msgspec
 
+from fwfm.encoding.encoded import Encoded
 from fwfm.errors import InputError
-from fwfm.model.scorer import Lookup, Scorer
 from fwfm.server.board import ROWS, SECONDS
 from fwfm.server.exchange import Exchange
 from fwfm.server.logs import log
@@ -35,7 +35,7 @@ TURNED_AWAY = Overloaded(OVERLOADED)  # never raised, so one serves for all
 
 class Batch(msgspec.Struct, gc=False):
     requests: list[tuple[Exchange, Request]] = []
-    lookups: list[Lookup] = []
+    lookups: list[Encoded] = []
 
 
 Batches = dict[tuple[Version, bytes], Batch]
@@ -120,11 +120,10 @@ class Batcher:
         wire, model = version.wires[exchange.wire], version.model
         request = wire.read(exchange.take_body(), exchange.headers)
         if isinstance(wire, Explain):
-            ids, scales, _ = model.encode(request.candidates, factor=False)
-            exchange.reply(*wire.write_explanations(request, model.explanations(ids, scales)))
+            exchange.reply(*wire.write_explanations(request, model.explanations(request.candidates)))
             return
         lookup = model.encode(request.candidates, version.field_counts)
-        key = version, Scorer.kind(lookup)
+        key = version, lookup.batch_key
         batch = batches.get(key) or batches.setdefault(key, Batch())
         batch.requests.append((exchange, request))
         batch.lookups.append(lookup)
@@ -132,7 +131,7 @@ class Batcher:
 
     def _run(self, version: Version, batch: Batch) -> None:
         try:
-            probabilities = version.model.scorer.probabilities_together(batch.lookups)
+            probabilities = version.model.score(batch.lookups)
             if rows := len(probabilities):
                 observe_all(probabilities, PROBABILITY_BOUNDS, version.probabilities)
                 self._batch_rows[bisect_left(ROWS, rows)] += 1

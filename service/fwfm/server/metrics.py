@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from fwfm.compiled import kernel
-from fwfm.encoding.kernels import Floats
+from fwfm.encoding.encoded import Floats
 from fwfm.server.board import PROBABILITIES, ROWS, SECONDS
 from fwfm.server.plan import read_plan
 from fwfm.server.refusals import STATUSES

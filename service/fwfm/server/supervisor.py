@@ -20,9 +20,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fwfm.encoding.packing import Prefixed
 from fwfm.encoding.vocabulary import unknown_field
 from fwfm.errors import FwfmError
+from fwfm.model.model import compile_kernels
 from fwfm.server import logs
 from fwfm.server.board import Board
 from fwfm.server.loader import Loader
@@ -76,7 +76,7 @@ def bind(settings: Settings) -> socket.socket:
 def prepare_once() -> None:
     """What would otherwise be compiled or built by each worker, while a request waits."""
     observe_all(np.zeros(0, np.float32), PROBABILITY_BOUNDS, np.zeros(len(PROBABILITY_BOUNDS) + 2))
-    Prefixed(b"", 0)
+    compile_kernels()
     gc.freeze()  # so that the children's collections do not copy these pages
 
 

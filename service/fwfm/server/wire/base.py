@@ -11,7 +11,7 @@ import numpy as np
 import orjson
 
 from fwfm.encoding.candidates import Candidates
-from fwfm.encoding.kernels import Floats
+from fwfm.encoding.encoded import Floats
 from fwfm.encoding.vocabulary import LONGEST_QUOTE, unknown_field
 from fwfm.errors import InputError, Location
 from fwfm.server.refusals import Refusal, TooLarge

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import orjson
 
-from fwfm.encoding.kernels import Floats
+from fwfm.encoding.encoded import Floats
 from fwfm.errors import InputError
 from fwfm.model.model import Explanation
 from fwfm.server.settings import Settings

@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from fwfm.encoding.candidates import from_columns
-from fwfm.encoding.kernels import Floats
+from fwfm.encoding.encoded import Floats
 from fwfm.encoding.packing import Prefixed, cells_of
 from fwfm.encoding.vocabulary import LONGEST_QUOTE, unknown_field
 from fwfm.errors import InputError

@@ -6,7 +6,7 @@ import msgspec
 import orjson
 
 from fwfm.encoding.candidates import Candidates, from_columns
-from fwfm.encoding.kernels import Floats
+from fwfm.encoding.encoded import Floats
 from fwfm.errors import InputError
 from fwfm.server.wire.base import JSON, Reply, Request, Value
 from fwfm.server.wire.objects import ObjectWire

@@ -1,0 +1,84 @@
+"""Copies each cell's row out of a table, pooling lists as it goes, in the layouts that the graphs take."""
+
+import numpy as np
+
+from fwfm.compiled import kernel
+from fwfm.compiled.intrinsics import as_index
+from fwfm.encoding.encoded import Encoded, Floats, Ids
+
+# An empty array stands for None, so that one compiled form serves every model.
+NO_WEIGHTS = np.empty((0, 0), np.float32)
+
+
+def pooled_by_row(encoded: Encoded, table: Floats) -> Floats:
+    """[rows, w, width]."""
+    out = np.empty((*encoded.ids.shape, table.shape[1]), np.float32)
+    _fill(encoded, table, out)
+    return out
+
+
+def pooled_by_field(encoded: Encoded, table: Floats) -> Floats:
+    """[w, width, rows]: a field's dimension lies in one stretch for all rows, which suits matrix products."""
+    rows, fields = encoded.ids.shape
+    out = np.empty((fields, table.shape[1], rows), np.float32)
+    _fill(encoded, table, out, rows_last=True)
+    return out
+
+
+def _fill(encoded: Encoded, table: Floats, out: Floats, rows_last: bool = False) -> None:
+    weights = NO_WEIGHTS if encoded.weights is None else encoded.weights
+    _copy_rows(table, encoded.ids, weights, out, rows_last)
+    if encoded.tails is not None:
+        _pool_lists(table, encoded.ids, encoded.tails.lengths, encoded.tails.ids, out, rows_last)
+
+
+@kernel
+def _copy_rows(table: Floats, ids: Ids, weights: Floats, out: Floats, rows_last: bool) -> None:
+    rows, fields = ids.shape
+    width = table.shape[1]
+    for field in range(fields):
+        for row in range(rows):
+            feature = as_index(ids[row, field])
+            weight = weights[row, field] if len(weights) else np.float32(1)
+            if rows_last:
+                for k in range(width):
+                    out[field, k, row] = weight * table[feature, k]
+            else:
+                for k in range(width):
+                    out[row, field, k] = weight * table[feature, k]
+
+
+@kernel
+def _pool_lists(table: Floats, ids: Ids, lengths: Ids, tail_ids: Ids, out: Floats, rows_last: bool) -> None:
+    """Sums in float64: in float32, 1,000 members would cost a score its sixth decimal."""
+    rows, fields = ids.shape
+    width = table.shape[1]
+    total = np.empty(width, np.float64)
+    start = 0
+    for row in range(rows):
+        for field in range(fields):
+            length = lengths[row, field]
+            if length == 0:
+                continue
+            for k in range(width):
+                total[k] = table[as_index(ids[row, field]), k]
+            for member in range(start, start + length):
+                feature = as_index(tail_ids[as_index(member)])
+                for k in range(width):
+                    total[k] += table[feature, k]
+            start += length
+            share = 1 / (1 + length)
+            for k in range(width):
+                if rows_last:
+                    out[field, k, row] = total[k] * share
+                else:
+                    out[row, field, k] = total[k] * share
+
+
+@kernel
+def ownership(owners: Ids, contexts: int) -> Floats:
+    """[contexts, rows], 1 where the row has that context. A product with it copies numbers exactly."""
+    out = np.zeros((contexts, len(owners)), np.float32)
+    for row, owner in enumerate(owners):
+        out[owner, row] = 1
+    return out
