@@ -17,11 +17,11 @@ from torch import Tensor, nn
 
 from benchmarks.report import figure, machine, table
 from benchmarks.workloads import STANDARD, reference
+from fwfm.metrics import log_loss
 from fwfm_export.data.output import write_frames
 from fwfm_export.dataset.dataset import Dataset, open_dataset
-from fwfm_export.metrics import log_loss
-from fwfm_export.training.calibration import probabilities
-from fwfm_export.training.fitting import fit, one_thread
+from fwfm_export.training.loop import fit, one_thread
+from fwfm_export.training.nulls import NullRows
 from fwfm_export.training.options import Options
 
 CHUNK = 50_000
@@ -64,31 +64,38 @@ def train_textbook(dataset: Dataset, options: Options, rate: float) -> tuple[flo
     assert options.batch_size
     torch.manual_seed(0)
     rows, vocabulary, device = dataset.train, dataset.vocabulary, options.device
-    model = Textbook(vocabulary.size, len(vocabulary.fields), options.dim, rows.labels.mean()).to(device)
+    model = Textbook(vocabulary.size, len(vocabulary.fields), options.dim, rows.outcomes.click_rate).to(
+        device
+    )
     adam, random = torch.optim.Adam(model.parameters(), rate), np.random.default_rng(0)
     seconds, losses = 0.0, []
     for _ in range(options.epochs):
         started = time.perf_counter()
-        for ids, labels in rows.batches(options.batch_size, random):
-            logits = model(torch.from_numpy(ids).to(device).T)
-            loss = nn.functional.binary_cross_entropy_with_logits(logits, torch.tensor(labels).to(logits))
+        for batch in rows.batches(options.batch_size, random):
+            logits = model(torch.from_numpy(batch.encoded.ids).to(device))
+            loss = nn.functional.binary_cross_entropy_with_logits(
+                logits, torch.tensor(batch.outcomes.clicks).to(logits)
+            )
             adam.zero_grad()
             torch.autograd.backward(loss)
             adam.step()
         loss.item()  # waits for the device
         seconds += time.perf_counter() - started
         with torch.no_grad():
-            scores = [model(torch.from_numpy(ids).to(device).T) for ids, _ in dataset.valid.batches(1024)]
-        losses.append(log_loss(dataset.valid.labels, torch.cat(scores).sigmoid().cpu().numpy()))
+            scores = [
+                model(torch.from_numpy(each.encoded.ids).to(device)) for each in dataset.valid.batches(1024)
+            ]
+        losses.append(log_loss(dataset.valid.outcomes, torch.cat(scores).sigmoid().cpu().numpy()))
     return options.epochs * len(rows) / seconds, min(losses)
 
 
 def against_textbook(log: Path, args: argparse.Namespace) -> str:
     options = Options(min_count=1, epochs=args.epochs, batch_size=args.batch_size, device=args.device)
     with open_dataset(log, None, None, options, None) as dataset, one_thread():
-        fit(dataset, options.model_copy(update={"epochs": 1}))  # compiles the kernels
-        ours, _ = fit(dataset, options)
-        loss = log_loss(dataset.valid.labels, probabilities(ours.network, dataset, dataset.valid))
+        nulls = NullRows(dataset.vocabulary.offsets, dataset.train)
+        fit(dataset, nulls, options.model_copy(update={"epochs": 1}))  # compiles the kernels
+        ours = fit(dataset, nulls, options)
+        loss = ours.valid_loss
         results = {"fwfm": (ours.rows_per_second, loss)}
         results |= {
             f"dense Adam, step {rate:g}": train_textbook(dataset, options, rate) for rate in args.adam

@@ -16,11 +16,12 @@ import fwfm
 from fwfm.bundle.manifest import Metrics
 from fwfm.encoding.candidates import from_columns
 from fwfm.errors import FwfmError
+from fwfm.metrics import measure
 from fwfm.model.model import Model
+from fwfm.outcomes import Outcomes
 from fwfm_export.data import Batch, Paths, Table, open_table
 from fwfm_export.data.labels import find_label, read_labels, usual_labels
 from fwfm_export.data.output import write_frames
-from fwfm_export.metrics import measure
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,8 @@ def evaluate(
 ) -> Metrics:
     """Quality on labelled rows, which hold the share `sampled_at` of their non-clicks."""
     check_sampled_at(sampled_at)
-    return measure(*labelled_scores(bundle, data, label=label, null_token=null_token), sampled_at)
+    labels, probabilities = labelled_scores(bundle, data, label=label, null_token=null_token)
+    return measure(Outcomes.of(labels, sampled_at=sampled_at), probabilities)
 
 
 def check_sampled_at(sampled_at: float) -> None:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fwfm.bundle.manifest import Metrics
 from fwfm.errors import FwfmError
-from fwfm.outcomes import Outcomes
+from fwfm.outcomes import Amounts, Outcomes
 
 # The float32 values nearest to 0 and 1, so that a score rounded to either has a finite loss.
 LOWEST = float(np.finfo(np.float32).tiny)
@@ -70,7 +70,7 @@ def by_score(
     return scores, clicks, np.bincount(places, outcomes.non_clicks).astype(np.float64)
 
 
-def auc_by_score(clicks: NDArray[np.float64], non_clicks: NDArray[np.float64]) -> float | None:
+def auc_by_score(clicks: Amounts, non_clicks: Amounts) -> float | None:
     pairs = clicks.sum() * non_clicks.sum()
     if not pairs:
         return None

@@ -13,9 +13,10 @@ import fwfm
 from fwfm.bundle.manifest import Training
 from fwfm.cli import main
 from fwfm.errors import FwfmError
+from fwfm.metrics import measure
+from fwfm.outcomes import Outcomes
 from fwfm_export import evaluate, score, train
 from fwfm_export.data import files
-from fwfm_export.metrics import measure
 from fwfm_export.simulation import impressions
 from support.bundles import random_bundle
 from support.commands import fwfm as command
@@ -154,8 +155,12 @@ def test_evaluate_measures_the_models_own_label(bundle, model, tmp_path, capsys)
     won = np.random.default_rng(0).random(500) < scores
     pl.DataFrame(rows).with_columns(won=won, click=~won).write_csv(path := tmp_path / "log.csv")
     main(["evaluate", str(bundle.path), str(path), "--sampled-at", "0.5", "--json"])
-    assert json.loads(capsys.readouterr().out) == pytest.approx(measure(won, scores, 0.5).model_dump())
-    assert evaluate(model, path, label="click").auc == pytest.approx(1 - measure(won, scores).auc)
+    assert json.loads(capsys.readouterr().out) == pytest.approx(
+        measure(Outcomes.of(won, sampled_at=0.5), scores).model_dump()
+    )
+    assert evaluate(model, path, label="click").auc == pytest.approx(
+        1 - measure(Outcomes.of(won), scores).auc
+    )
 
 
 @pytest.mark.parametrize("rate", [0, 1.5, float("nan")])

@@ -72,7 +72,8 @@ def test_training_gives_each_row_the_ids_that_serving_gives_it(odd, tmp_path, mo
     monkeypatch.setattr(files, "BLOCK", 100_000)
     odd.write_csv(tmp_path / "log.csv")
     with open_dataset(tmp_path / "log.csv", None, tmp_path / "log.csv", read_options({}), None) as dataset:
-        ((ids, labels),) = dataset.test.batches(ROWS)
+        (batch,) = dataset.test.batches(ROWS)
+        ids, labels = batch.encoded.ids.T, batch.outcomes.clicks
     served = dataset.vocabulary.encode(odd.select(field.name for field in dataset.vocabulary.fields))
     assert (served.ids == ids.T).all() and (labels == odd["click"].to_numpy()).all()
 

@@ -4,10 +4,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fwfm.encoding.encoded import Encoded, Tails
+from fwfm.outcomes import Outcomes
 from fwfm_export.dataset import rows
 from fwfm_export.dataset.scratch import open_scratch
+from fwfm_export.examples import Examples
 from fwfm_export.networks.fwfm import FwFM
-from fwfm_export.training import learner
+from fwfm_export.training import step
 from fwfm_export.training.adagrad import CompiledRowAdagrad, RowAdagrad
 from fwfm_export.training.gradients import training_logits
 
@@ -20,9 +23,9 @@ def test_the_compiled_update_equals_the_one_for_other_devices_and_leaves_other_r
     both = [
         kind(start.clone(), counts, l2, np.random.default_rng(0)) for kind in (RowAdagrad, CompiledRowAdagrad)
     ]
-    for step in range(4):
+    for passes in range(4):
         at, gradients = torch.randint(0, 30, (3, 25), dtype=torch.int32), torch.randn(3, 25, width)
-        torch.testing.assert_close(*(each.read(at, step) for each in both))
+        torch.testing.assert_close(*(each.read(at, passes) for each in both))
         for each in both:
             each.step(at, gradients.clone(), 0.2)
     torch.testing.assert_close(both[0].table, both[1].table)
@@ -46,21 +49,36 @@ def test_the_quick_gradients_equal_autograds(n, b, k):
 
 def test_the_update_for_other_devices_trains_the_same_model(clicks, train, monkeypatch):
     _, compiled = train(clicks, epochs=1)
-    monkeypatch.setattr(learner, "CompiledRowAdagrad", RowAdagrad)
+    monkeypatch.setattr(step, "CompiledRowAdagrad", RowAdagrad)
     _, plain = train(clicks, epochs=1)
     assert plain.predict(clicks) == pytest.approx(compiled.predict(clicks), rel=1e-3)
 
 
-@given(st.integers(1, 300), st.integers(1, 50))
-def test_an_epoch_gives_each_row_once_with_its_own_label(count, batch_size):
+@settings(max_examples=30)
+@given(st.integers(1, 300), st.integers(1, 50), st.integers(1, 100))
+def test_an_epoch_gives_each_row_once_with_its_own_list_and_label_however_they_came(count, size, chunk):
     numbers = np.arange(count, dtype=np.int32)
+    lengths = np.stack([0 * numbers, numbers % 4], 1)
+    tails = Tails(lengths, numbers.repeat(numbers % 4))
+    encoded = Encoded(
+        np.int32([0, 1]), np.stack([numbers, -numbers], 1), np.float32(1 / (lengths + 1)), tails
+    )
+    examples = Examples(encoded, Outcomes.of(numbers % 3 == 0))
+
+    def epoch(chunks):
+        stored = rows.StoredExamples(scratch, chunks, count, np.random.default_rng(0))
+        batches = list(stored.batches(size, np.random.default_rng(0)))
+        assert len(batches) == stored.batch_count(size)
+        for batch in batches:
+            own = batch.encoded.ids[:, 0]
+            assert (batch.outcomes.clicks == (own % 3 == 0)).all()
+            assert (batch.encoded.tails.ids == own.repeat(own % 4)).all()
+            assert (batch.encoded.weights[:, 1] == np.float32(1 / (own % 4 + 1))).all()
+        return [number for batch in batches for number in batch.encoded.ids[:, 0]]
+
     with open_scratch() as scratch, pytest.MonkeyPatch.context() as patch:
         patch.setattr(rows, "BLOCK_VALUES", 128)
-        encoded = rows.EncodedRows(scratch, (numbers % 3 == 0).astype(np.uint8), 1.0)
-        encoded.add_field(numbers)
-        encoded.add_field(-numbers)
-        batches = list(encoded.batches(batch_size, np.random.default_rng(0)))
-    ids, labels = (np.concatenate(parts, -1) for parts in zip(*batches, strict=True))
-    assert len(batches) == -(-count // batch_size)
-    assert sorted(ids[0]) == list(numbers)
-    assert (ids[1] == -ids[0]).all() and (labels == (ids[0] % 3 == 0)).all()
+        patch.setattr(rows, "JUDGED_ROWS", 8)
+        order = epoch(examples.split(chunk))
+        assert order == epoch([examples])
+    assert sorted(order) == list(numbers)

@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 import fwfm_export
-from fwfm_export.metrics import log_loss
+from fwfm.metrics import log_loss
+from fwfm.outcomes import Outcomes
 from support.servers import serve
 
 
@@ -40,6 +41,8 @@ def test_rare_clicks_do_no_worse_than_the_base_rate(real_data, tmp_path):
     earlier.write_csv(tmp_path / "train.csv")
     later.write_csv(tmp_path / "test.csv")
     trained = fwfm_export.train(tmp_path / "train.csv", tmp_path / "model", test=tmp_path / "test.csv")
-    assert trained.test.log_loss < 1.01 * log_loss(later["click"], [earlier["click"].mean()] * len(later))
+    assert trained.test.log_loss < 1.01 * log_loss(
+        Outcomes.of(later["click"]), [earlier["click"].mean()] * len(later)
+    )
     assert trained.manifest.ignored == ("timestamp",)
     assert_served_as_scored(tmp_path / "model", tmp_path / "test.csv")

@@ -13,9 +13,11 @@ import torch
 import fwfm
 import fwfm_export
 from fwfm.errors import FwfmError
-from fwfm_export.metrics import measure
+from fwfm.metrics import measure
+from fwfm.outcomes import Outcomes
 from fwfm_export.simulation import impressions
-from fwfm_export.training import learner, loop
+from fwfm_export.training import loop
+from fwfm_export.training.step import Learner
 from support.commands import FWFM
 from support.commands import fwfm as command
 
@@ -41,7 +43,7 @@ def test_defaults_find_the_planted_pairs_and_predict_the_right_number_of_clicks(
     )
     for name in ("site", "advertiser", "device"):  # an untrained NULL row would underbid
         scores = model.predict(unseen.with_columns(pl.lit("new").alias(name)))
-        assert measure(unseen["click"], scores).calibration == pytest.approx(
+        assert measure(Outcomes.of(unseen["click"]), scores).calibration == pytest.approx(
             trained.test.calibration, abs=0.08
         )
 
@@ -50,7 +52,7 @@ def test_defaults_find_the_planted_pairs_and_predict_the_right_number_of_clicks(
 def test_sampling_is_corrected_for(long_log, unseen, train, sampled_at, downsample):
     kept = long_log.filter((pl.col("click") == 1) | (np.random.default_rng(0).random(60_000) < sampled_at))
     trained, model = train(kept, sampled_at=sampled_at, downsample=downsample, test=unseen, epochs=10)
-    actual = measure(unseen["click"], model.predict(unseen))
+    actual = measure(Outcomes.of(unseen["click"]), model.predict(unseen))
     assert actual.calibration == pytest.approx(1, abs=0.1)
     assert trained.test.model_dump() == pytest.approx(actual.model_dump(), abs=1e-6)
     assert trained.valid.log_loss == pytest.approx(actual.log_loss, rel=0.1)
@@ -74,7 +76,7 @@ def test_a_log_with_nothing_to_learn_gives_the_base_rate(long_log, unseen, train
     test = unseen.with_columns(
         users.sample(100_000, with_replacement=True, seed=0), pl.col("click").shuffle(0)
     )
-    base = measure(test["click"], np.full(100_000, noise["click"].mean())).log_loss
+    base = measure(Outcomes.of(test["click"]), np.full(100_000, noise["click"].mean())).log_loss
     assert train(noise, test=test, **DEFAULTS)[0].test.log_loss < 1.01 * base
 
 
@@ -132,14 +134,14 @@ def test_a_gpu_trains_the_same_model(clicks, train):
 
 
 def test_an_interrupt_before_the_first_validation_keeps_what_was_learnt(clicks, train, monkeypatch):
-    step = learner.Learner.step
+    step = Learner.step
 
     def interrupted(self, *batch):
         if self.steps == 25:
             raise KeyboardInterrupt
         return step(self, *batch)
 
-    monkeypatch.setattr(learner.Learner, "step", interrupted)
+    monkeypatch.setattr(Learner, "step", interrupted)
     trained, _ = train(clicks, test=clicks)
     assert trained.epochs == 1 and trained.test.auc > 0.55
 

@@ -13,14 +13,16 @@ from numpy.typing import NDArray
 
 from fwfm.bundle.files import read_manifest
 from fwfm.errors import FwfmError
+from fwfm.metrics import auc_by_score, losses, measure
+from fwfm.outcomes import Outcomes
 from fwfm_export.data import Paths
 from fwfm_export.dataset.dataset import Dataset, open_dataset
-from fwfm_export.dataset.rows import EncodedRows
-from fwfm_export.dataset.split import require_both_classes
-from fwfm_export.metrics import HIGHEST, LOWEST, measure
-from fwfm_export.training.calibration import probabilities
-from fwfm_export.training.fitting import fit, require_device
+from fwfm_export.dataset.rows import StoredExamples
+from fwfm_export.training.calibration import calibrate, stored_logits
+from fwfm_export.training.loop import fit, one_thread, require_device
+from fwfm_export.training.loss import sigmoid
 from fwfm_export.training.models import TooLarge
+from fwfm_export.training.nulls import NullRows
 from fwfm_export.training.options import Options, read_options
 
 log = logging.getLogger(__name__)
@@ -70,18 +72,19 @@ def compare(
     if "fwfm-groups" in names and not shared.groups:
         raise FwfmError("fwfm-groups needs groups; give --group NAME=A,B")
 
-    with open_dataset(data, valid, test, shared, earlier) as dataset:
+    with open_dataset(data, valid, test, shared, earlier) as dataset, one_thread():
         rows, measured_on = (dataset.test, "test") if dataset.test else (dataset.valid, "valid")
-        require_both_classes(rows.labels, "the rows to measure on")
+        if not 0 < rows.outcomes.click_rate < 1:
+            raise FwfmError("the rows to measure on hold only one class; models are compared on both")
         fitted = dict(_fit_each(names, dataset, shared, rows))
     if not fitted:
         raise FwfmError("none of these models suits this log; see above for why")
-    resampled = {name: _resampled(rows, scores) for name, (scores, _, _) in fitted.items()}
+    resampled = {name: _resampled(rows.outcomes, scores) for name, (scores, _, _) in fitted.items()}
     against = REFERENCE if REFERENCE in fitted else next(iter(fitted))
 
     results = []
     for name, (scores, parameters, seconds) in fitted.items():
-        metrics = measure(rows.labels, scores, rows.sampled_at)
+        metrics = measure(rows.outcomes, scores)
         assert metrics.auc is not None
         own, differences = _intervals(resampled[name]), _intervals(resampled[name] - resampled[against])
         figures = metrics.auc, metrics.log_loss, parameters, seconds
@@ -90,9 +93,10 @@ def compare(
 
 
 def _fit_each(
-    names: Sequence[str], dataset: Dataset, shared: Options, rows: EncodedRows
+    names: Sequence[str], dataset: Dataset, shared: Options, rows: StoredExamples
 ) -> Iterator[tuple[str, tuple[NDArray[np.float64], int, float]]]:
     """Each model's scores for `rows`, its parameter count and its seconds."""
+    nulls = NullRows(dataset.vocabulary.offsets, dataset.train)
     for name in names:
         if len(dataset.vocabulary.fields) < 2 and name != "lr":
             log.warning("%s is left out: one field makes no pairs", name)
@@ -100,14 +104,16 @@ def _fit_each(
         log.info("%s:", name)
         started = time.perf_counter()
         try:
-            attempt, interrupted = fit(dataset, _options_of(name, dataset, shared))
+            attempt = fit(dataset, nulls, _options_of(name, dataset, shared))
         except TooLarge as error:
             log.warning("%s is left out: %s", name, error)
             continue
-        if interrupted:
+        if attempt.interrupted:
             raise KeyboardInterrupt  # a model cut short would lose unfairly
+        calibrate(attempt.network, attempt.slope, dataset.train)
+        nulls.fit(attempt.network)
         seconds, network = time.perf_counter() - started, attempt.network
-        yield name, (probabilities(network, dataset, rows), network.parameter_count(), seconds)
+        yield name, (sigmoid(stored_logits(network, rows)), network.parameter_count(), seconds)
 
 
 def _options_of(name: str, dataset: Dataset, shared: Options) -> Options:
@@ -125,24 +131,23 @@ def _options_of(name: str, dataset: Dataset, shared: Options) -> Options:
     return shared.model_copy(update=own)
 
 
-def _resampled(rows: EncodedRows, scores: NDArray[np.float64]) -> NDArray[np.float64]:
-    """AUC and log loss [resamples, 2]. Every model gets the same resamples, so differences are paired."""
-    random, clicked, weights = np.random.default_rng(0), rows.labels == 1, rows.weights()
-    scores = scores.clip(LOWEST, HIGHEST)
-    losses = -np.log(np.where(clicked, scores, 1 - scores))
-    order = np.argsort(scores[~clicked])
-    others, rising = np.flatnonzero(~clicked)[order], scores[~clicked][order]
-    below, not_above = (
-        np.searchsorted(rising, scores[clicked]),
-        np.searchsorted(rising, scores[clicked], "right"),
-    )
+def _resampled(outcomes: Outcomes, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    """AUC and log loss [resamples, 2]. Every model gets the same resamples, so differences are paired.
+
+    Each logged impression is drawn a Poisson number of times, so a row of counts varies as they would.
+    """
+    random = np.random.default_rng(0)
+    per_click, per_non_click = outcomes.sampling_weights()
+    if_clicked, if_not = losses(scores)
+    _, places = np.unique(scores, return_inverse=True)
     figures: list[tuple[float, float]] = []
     while len(figures) < RESAMPLES:
-        drawn = np.bincount(random.integers(len(rows), size=len(rows)), minlength=len(rows))
-        running, clicks = np.concatenate([[0], np.cumsum(drawn[others])]), drawn[clicked]
-        if pairs := clicks.sum() * running[-1]:
-            auc = clicks @ (running[below] + running[not_above]) / (2 * pairs)
-            figures.append((auc, float(np.average(losses, weights=drawn * weights))))
+        clicks = per_click * random.poisson(outcomes.logged_clicks)
+        non_clicks = per_non_click * random.poisson(outcomes.logged_non_clicks)
+        auc = auc_by_score(np.bincount(places, clicks), np.bincount(places, non_clicks))
+        if auc is not None:
+            loss = (clicks @ if_clicked + non_clicks @ if_not) / (clicks.sum() + non_clicks.sum())
+            figures.append((auc, float(loss)))
     return np.array(figures)
 
 

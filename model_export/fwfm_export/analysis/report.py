@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwfm.errors import FwfmError
+from fwfm.metrics import measure
 from fwfm.model.model import Model
+from fwfm.outcomes import Outcomes
 from fwfm_export import scoring
 from fwfm_export.analysis import curves, interactions
 from fwfm_export.analysis.page import render
@@ -17,7 +19,6 @@ from fwfm_export.analysis.sample import Rows, Sampler
 from fwfm_export.data import Paths, Table
 from fwfm_export.data.labels import read_labels
 from fwfm_export.data.output import whole_or_absent
-from fwfm_export.metrics import measure
 
 log = logging.getLogger(__name__)
 
@@ -44,18 +45,18 @@ def report(
         scoring.refuse_to_replace(Path(out), bundle, table)
     labels, probabilities, sample = _read(model, table, scoring.label_column(model, table, label))
     log.info("scored %d rows; measuring pairs of fields on %d of them", len(labels), len(sample.labels))
-    clicks, others = np.sort(probabilities[labels == 1]), np.sort(probabilities[labels == 0])
+    outcomes = Outcomes.of(labels, sampled_at=sampled_at)
     manifest = model.manifest
     numbers = {
         "version": manifest.version,
         "model": manifest.model,
-        "metrics": measure(labels, probabilities, sampled_at).model_dump(),
-        "clicks": len(clicks),
+        "metrics": measure(outcomes, probabilities).model_dump(),
+        "clicks": round(outcomes.clicks.sum().item()),
         "sample_rows": len(sample.labels),
         **_pairs(model, Path(bundle), sample),
         "fields": _fields(model, sample),
-        "calibration": curves.calibration(clicks, others, sampled_at),
-        "roc": curves.roc(clicks, others),
+        "calibration": curves.calibration(outcomes, probabilities),
+        "roc": curves.roc(outcomes, probabilities),
         "learning_curve": manifest.training.history if manifest.training else [],
     }
     if out is not None:

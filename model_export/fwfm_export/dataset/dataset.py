@@ -10,15 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwfm.bundle.manifest import Field, Manifest
+from fwfm.encoding.encoded import Encoded
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.errors import BadValue, FwfmError
+from fwfm.outcomes import Outcomes
 from fwfm_export.data import Paths, Table, open_table
 from fwfm_export.dataset import split
 from fwfm_export.dataset.columns import Column, Encoder
 from fwfm_export.dataset.plan import Plan, make_plan
 from fwfm_export.dataset.reading import RawRows
-from fwfm_export.dataset.rows import EncodedRows
+from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.dataset.scratch import Scratch, open_scratch
+from fwfm_export.examples import Examples
 from fwfm_export.training.options import Options
 
 log = logging.getLogger(__name__)
@@ -34,9 +37,9 @@ class Dataset:
     label: str
     ignored: list[str]
     min_count: int
-    train: EncodedRows
-    valid: EncodedRows
-    test: EncodedRows | None
+    train: StoredExamples
+    valid: StoredExamples
+    test: StoredExamples | None
     null_in_training: list[float]  # each field's share of rows at NULL
     null_ratio: dict[str, float]  # of validation values outside the vocabulary
     missing_ratio: dict[str, float]
@@ -102,13 +105,16 @@ def _encode(
     raw: RawRows, parts: Parts, tables: Tables, plan: Plan, options: Options, scratch: Scratch
 ) -> Dataset:
     rates = {"train": options.sampling_rate} | ({} if "valid" in tables else {"valid": options.sampled_at})
-    rows = {role: EncodedRows(scratch, raw.labels[part], rates.get(role, 1)) for role, part in parts.items()}
+    outcomes = {
+        role: Outcomes.of(raw.labels[part], sampled_at=rates.get(role, 1)) for role, part in parts.items()
+    }
+    ids: dict[str, list[NDArray[np.int32]]] = {role: [] for role in parts}
     # 2 for small logs, and near the paper's 20 for its 27 million rows.
     min_count = options.min_count or max(round(math.sqrt(len(parts["train"])) / 300), 2)
     encoder = Encoder(raw, parts["train"], len(raw.labels) - len(parts.get("test", ())), min_count)
 
     features: dict[Field, list[str]] = {}
-    left_out, offset, weights = dict(plan.left_out), 0, rows["valid"].weights()
+    left_out, offset, weights = dict(plan.left_out), 0, outcomes["valid"].weights
     null_in_training, null_ratio, missing_ratio = [], {}, {}
     for name, kind in plan.columns.items():
         if isinstance(kind, Field):
@@ -121,7 +127,7 @@ def _encode(
         log.info("  %s: %s", name, column.summary)
         places = {role: column.places[part] for role, part in parts.items()}
         for role in parts:
-            rows[role].add_field(places[role] + np.int32(offset))
+            ids[role].append(places[role] + np.int32(offset))
         features[column.field], offset = column.features, offset + len(column.features) + 1
 
         missing = column.missing[parts["valid"]]
@@ -140,6 +146,13 @@ def _encode(
         raise FwfmError("no column is left to learn from; give more rows, or name one in --categorical")
     vocabulary = Vocabulary.build(list(features), list(features.values()))
     log.info("%d fields, %s features (--min-count %d)", len(features), f"{vocabulary.size:,}", min_count)
+    fields = np.arange(len(features), dtype=np.int32)
+    rows = {
+        role: StoredExamples(
+            scratch, [Examples(Encoded(fields, np.stack(ids[role], 1)), outcomes[role])], len(part)
+        )
+        for role, part in parts.items()
+    }
     return Dataset(
         table=tables["train"],
         vocabulary=vocabulary,

@@ -18,45 +18,6 @@ JUDGED_ROWS = 1024  # the first ones tell how long the lists are
 
 Piece = dict[str, Extent]  # where the arrays of some encoded rows lie
 
-Ids = NDArray[np.int32]  # [fields, rows]
-Labels = NDArray[np.uint8]
-
-
-class EncodedRows:
-    """Ids field by field, as networks take them. The rows are stored in random order."""
-
-    def __init__(self, scratch: Scratch, labels: Labels, sampled_at: float) -> None:
-        self._scratch = scratch
-        self._starts: list[int] = []
-        self.labels = labels
-        self.sampled_at = sampled_at  # the share of all non-clicks that these rows hold
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def weights(self) -> NDArray[np.float64]:
-        """How many impressions each row stands for."""
-        return np.where(self.labels, 1, 1 / self.sampled_at)
-
-    def add_field(self, ids: NDArray[np.int32]) -> None:
-        self._starts.append(self._scratch.append(ids.data).start)
-
-    def batches(self, size: int, random: np.random.Generator | None = None) -> Iterator[tuple[Ids, Labels]]:
-        """Every row once. `random` shuffles large blocks, and the rows within each."""
-        block = size * max(BLOCK_VALUES // (size * len(self._starts)), 1)
-        firsts = np.arange(0, len(self), block)
-        for first in (random.permutation(firsts) if random else firsts).tolist():
-            rows = min(block, len(self) - first)
-            order = random.permutation(rows) if random else slice(None)
-            ids, labels = (
-                np.empty((len(self._starts), rows), np.int32),
-                self.labels[first : first + rows][order],
-            )
-            for field, start in enumerate(self._starts):
-                ids[field] = np.frombuffer(self._scratch.read(start + 4 * first, 4 * rows), np.int32)[order]
-            for at in range(0, rows, size):
-                yield ids[:, at : at + size].copy(), labels[at : at + size]
-
 
 class StoredExamples:
     """Examples in blocks, of which one at a time is in memory. `outcomes` has those of all, as stored."""
@@ -80,17 +41,22 @@ class StoredExamples:
         block_of = np.arange(rows) * count // rows if random is None else random.integers(count, size=rows)
 
         self._blocks: list[list[Piece]] = [[] for _ in range(count)]
+        self.values = 0  # ids in all, with the lists' members
         outcomes = []
         start = 0
         for chunk in chain([first], chunks):
             self._deal(chunk.encoded, block_of[start : start + len(chunk)])
             outcomes.append(chunk.outcomes)
             start += len(chunk)
+            self.values += _values(chunk.encoded)
         self.outcomes = Outcomes.concatenate(outcomes)[np.argsort(block_of, kind="stable")]
         self._starts = np.cumsum([0, *np.bincount(block_of, minlength=count)])
 
     def __len__(self) -> int:
         return len(self.outcomes)
+
+    def batch_count(self, size: int) -> int:
+        return int(np.ceil(np.diff(self._starts) / size).sum())
 
     def batches(self, size: int, random: np.random.Generator | None = None) -> Iterator[Examples]:
         """Every row once. `random` shuffles the blocks, and the rows within each."""

@@ -7,6 +7,7 @@ A row's summed squared gradients also say how well the data pin it down. Trainin
 noise to match, so that the model cannot lean on what it hardly knows, epoch after epoch.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,24 @@ SQUARES, PENALTY, SLOT = range(3)
 AHEAD = 16  # rows fetched from memory before they are needed
 
 Floats = NDArray[np.float32]
+
+
+class DenseAdagrad:
+    """For the few weights that every row uses. The bias bears no penalty."""
+
+    def __init__(self, bias: Tensor, others: Sequence[Tensor], l2: float) -> None:
+        self.weights = [bias, *others]
+        self._penalties = [0.0] + [l2] * len(others)
+        self._squares = [torch.full_like(each, FIRST_SQUARES) for each in self.weights]
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], rate: float, share: float) -> None:
+        """`share` is the batch's of all rows, and so of the penalty."""
+        for weights, gradient, penalty, squares in zip(
+            self.weights, gradients, self._penalties, self._squares, strict=True
+        ):
+            gradient = gradient.add(weights, alpha=penalty * share)
+            weights.addcdiv_(gradient, squares.addcmul_(gradient, gradient).sqrt(), value=-rate)
 
 
 class RowAdagrad:

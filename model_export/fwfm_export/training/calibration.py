@@ -1,70 +1,73 @@
 """Makes a model as sure of itself as held-out rows allow, and its predicted clicks add up."""
 
-import math
-from itertools import islice
+from collections.abc import Iterable
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from fwfm.bundle.manifest import Metrics
-from fwfm_export.dataset.dataset import Dataset
-from fwfm_export.dataset.rows import EncodedRows, Labels
-from fwfm_export.metrics import measure
+from fwfm.metrics import measure
+from fwfm.outcomes import Outcomes
+from fwfm_export.dataset.rows import StoredExamples
+from fwfm_export.examples import Examples
 from fwfm_export.networks.base import Network
+from fwfm_export.networks.cells import Cells
+from fwfm_export.training.loss import Figures, Loss, sigmoid
 
 SLOPE_DEVIATION = 0.3  # a prior around 1, so that a few validation clicks cannot say much
 NEWTON_STEPS = 30
-LEVEL_ROWS = 500_000
 VALUES_PER_BATCH = 1 << 18
 
-Logits = NDArray[np.float64]
 
-
-def validate(network: Network, dataset: Dataset) -> tuple[float, Metrics]:
+def validate(network: Network, valid: StoredExamples) -> tuple[float, Metrics]:
     """The slope that suits the validation rows best, and their metrics with it."""
-    valid = dataset.valid
-    scores = _logits(network, valid) + math.log(dataset.train.sampled_at / valid.sampled_at)
-    slope, intercept = _fit_line(scores, valid.labels)
-    unsampled = sigmoid(slope * scores + intercept + math.log(valid.sampled_at))
-    return slope, measure(valid.labels, unsampled, valid.sampled_at)
+    logits = stored_logits(network, valid)
+    slope, intercept = _fit_line(logits, valid.outcomes)
+    return slope, measure(valid.outcomes, sigmoid(slope * logits + intercept))
 
 
 @torch.no_grad()
-def calibrate(network: Network, slope: float, rows: EncodedRows) -> None:
-    """The level comes from the training rows: they hold most clicks, and their sampling rate is known."""
+def calibrate(network: Network, slope: float, train: StoredExamples) -> Figures:
+    """Scales every term by `slope`, sets the level by the training rows, and gives those rows' logits."""
     weights = network.weights()
     for name, power in network.powers().items():
         weights[name].mul_(slope**power)
-    network.bias.add_(_fit_shift(_logits(network, rows, LEVEL_ROWS), rows.labels.mean()))
+    logits = stored_logits(network, train)
+    shift = fit_shift(logits, train.outcomes)
+    network.bias.add_(shift)
+    return logits + shift
 
 
-def probabilities(network: Network, dataset: Dataset, rows: EncodedRows) -> Logits:
-    """What the exported model will give."""
-    return sigmoid(_logits(network, rows) + math.log(dataset.train.sampled_at))
+def scoring_size(network: Network) -> int:
+    """How many rows to score at once, so that they stay in the cache."""
+    return max(VALUES_PER_BATCH // network.values_per_row(), 16)
+
+
+def stored_logits(network: Network, stored: StoredExamples) -> Figures:
+    return logits_of(network, stored.batches(scoring_size(network)))
 
 
 @torch.no_grad()
-def _logits(network: Network, rows: EncodedRows, most: int | None = None) -> Logits:
-    size, device = max(VALUES_PER_BATCH // network.values_per_row(), 16), network.bias.device
-    batches = islice(rows.batches(size), most and math.ceil(most / size))
-    parts = [network.logits(network.gather(torch.from_numpy(ids).to(device))) for ids, _ in batches]
-    return torch.cat(parts).double().cpu().numpy()
+def logits_of(network: Network, examples: Iterable[Examples]) -> Figures:
+    size = scoring_size(network)
+    batches = (
+        Cells.of(batch, network.bias.device) for each in examples for batch in each.encoded.split(size)
+    )
+    return torch.cat([network.logits(network.pooled(cells)) for cells in batches]).double().cpu().numpy()
 
 
-def sigmoid(logits: Logits) -> Logits:
-    return np.asarray(np.exp(-np.logaddexp(0, -logits)))
-
-
-def _fit_line(logits: Logits, labels: Labels) -> tuple[float, float]:
-    """The slope and intercept on `logits` that predict `labels` best."""
-    centre = logits.mean()
+def _fit_line(logits: Figures, outcomes: Outcomes) -> tuple[float, float]:
+    """The slope and intercept on `logits` that predict `outcomes` best."""
+    loss = Loss.of(outcomes)
+    centre = np.average(logits, weights=outcomes.logged)
     inputs = np.stack([logits - centre, np.ones_like(logits)])
-    precision, change = np.diag([SLOPE_DEVIATION**-2, 1.0]), np.zeros(2)
+    precision = np.diag([SLOPE_DEVIATION**-2, 1.0])
+    change = np.zeros(2)
     for _ in range(NEWTON_STEPS):
-        predicted = sigmoid(logits + change @ inputs)
-        curvature = (inputs * predicted * (1 - predicted)) @ inputs.T + precision
-        step = np.linalg.solve(curvature, inputs @ (labels - predicted) - precision @ change)
+        surplus, curvature = loss.derivatives(logits + change @ inputs, outcomes)
+        step = np.linalg.solve(
+            (inputs * curvature) @ inputs.T + precision, inputs @ surplus - precision @ change
+        )
         change += step / max(1, abs(step[0]) / 0.2, abs(step[1]))  # Newton overshoots from afar
         if abs(step).max() < 1e-3:
             break
@@ -72,13 +75,14 @@ def _fit_line(logits: Logits, labels: Labels) -> tuple[float, float]:
     return float(slope), float(change[1] + (1 - slope) * centre)
 
 
-def _fit_shift(logits: Logits, click_rate: float) -> float:
-    """What to add to `logits` for a mean probability of `click_rate`."""
+def fit_shift(logits: Figures, outcomes: Outcomes, precision: float = 1e-6) -> float:
+    """What to add to `logits` for as many predicted clicks as there are. `precision` holds it near 0."""
+    loss = Loss.of(outcomes)
     shift = 0.0
     for _ in range(NEWTON_STEPS):
-        predicted = sigmoid(logits + shift)
-        step = (click_rate - predicted.mean()) / (np.mean(predicted * (1 - predicted)) + 1e-12)
+        surplus, curvature = loss.derivatives(logits + shift, outcomes)
+        step = (surplus.sum() - precision * shift) / (curvature.sum() + precision)
         shift += float(np.clip(step, -1, 1))
-        if abs(step) < 1e-6:
+        if abs(step) < 1e-4:
             break
     return shift

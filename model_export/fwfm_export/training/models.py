@@ -27,6 +27,10 @@ class TooLarge(FwfmError):
 
 
 def build_network(dataset: Dataset, options: Options) -> Network:
+    return _untrained(dataset, options).adapt_to(dataset.vocabulary.fields)
+
+
+def _untrained(dataset: Dataset, options: Options) -> Network:
     n, m, k = len(dataset.vocabulary.fields), dataset.vocabulary.size, options.dim
     random = np.random.default_rng(options.seed)
 

@@ -1,14 +1,19 @@
 """The NULL rows that rare features do not train. The mean of a field's rows would underbid."""
 
+import msgspec
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fwfm_export.dataset.dataset import Dataset
+from fwfm.encoding.encoded import Encoded, Integers, Tails
+from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.networks.base import Network
+from fwfm_export.networks.cells import Cells
+from fwfm_export.training.loss import Loss
 
 NULL_SHARE, NULL_ROWS, MOST_NULL_SHARE = 0.005, 200, 0.03
+SAMPLE_ROWS = 100_000
 SAMPLE_VALUES = 1 << 24  # over all fields' turns
 HIDDEN_SHARE = 0.1  # of the other fields, so that several NULL rows also fit together
 PRIOR = 1e-3  # of the mean curvature: holds a row where it is in directions that hardly matter
@@ -16,39 +21,67 @@ LEAST_PRIOR = 1e-3
 NEWTON_STEPS = 4
 
 
-def null_shares(dataset: Dataset) -> NDArray[np.float64]:
-    """The share of each field's values that training sends to NULL at random, beside the rare ones."""
-    wanted = min(max(NULL_SHARE, NULL_ROWS / len(dataset.train)), MOST_NULL_SHARE)
-    return np.array([max(wanted - share, 0.0) for share in dataset.null_in_training])
+class NullRows:
+    """Trains the NULL row of each field that has too few rare features to do it."""
+
+    def __init__(self, offsets: Integers, train: StoredExamples) -> None:
+        self._nulls = offsets.astype(np.int32)
+        self._loss = Loss.of(train.outcomes)
+        self._sample = train.sample(SAMPLE_ROWS)
+        at_null = self._sample.encoded.ids == self._nulls
+        self._natural = np.average(at_null, 0, self._sample.outcomes.logged)
+        wanted = min(max(NULL_SHARE, NULL_ROWS / train.outcomes.logged.sum()), MOST_NULL_SHARE)
+        self._shares = np.maximum(wanted - self._natural, 0)
+
+    def with_some_hidden(self, encoded: Encoded, random: np.random.Generator) -> Encoded:
+        """A small share of each such field's values is sent to NULL; of a list, one member."""
+        ids = encoded.ids.copy()
+        fields = np.repeat(np.arange(len(self._nulls)), random.binomial(len(ids), self._shares))
+        ids[random.integers(len(ids), size=len(fields)), fields] = self._nulls[fields]
+        return msgspec.structs.replace(encoded, ids=ids)
+
+    @torch.no_grad()
+    def fit(self, network: Network) -> None:
+        """Makes rows with a field hidden score as nearly as they can as they do whole. Steps stop short."""
+        name = "linear" if "linear" in network.tables else "embeddings"
+        device = network.bias.device
+        size = max(SAMPLE_VALUES // (network.values_per_row() * network.fields), 256)
+        sample = next(self._sample.split(size))
+        targets = network.logits(network.pooled(Cells.of(sample.encoded, device))) + self._loss.offset
+        _, impressions = self._loss.targets(sample.outcomes)
+        weights = torch.from_numpy(impressions / impressions.mean()).to(targets)
+        others = np.random.default_rng(0).random(sample.encoded.ids.shape) < HIDDEN_SHARE
+
+        for field in np.flatnonzero(self._shares > self._natural).tolist():
+            hidden = self._hide(sample.encoded, others | (np.arange(network.fields) == field))
+            rows = network.pooled(Cells.of(hidden, device))
+            with torch.enable_grad():
+                rows[name].requires_grad_()
+                logits = network.logits(rows) + self._loss.offset
+                (slopes,) = torch.autograd.grad(logits.sum(), rows[name])
+            change = _best_change(logits, slopes[field], targets.sigmoid(), weights)
+            network.tables[name][self._nulls[field]] += change
+
+    def _hide(self, encoded: Encoded, cells: NDArray[np.bool_]) -> Encoded:
+        hidden = msgspec.structs.replace(encoded, ids=np.where(cells, self._nulls, encoded.ids))
+        if encoded.tails is not None:
+            lengths = encoded.tails.lengths
+            members = np.where(
+                cells.repeat(lengths.ravel()), hidden.ids.repeat(lengths.ravel()), encoded.tails.ids
+            )
+            hidden.tails = Tails(lengths, members)
+        return hidden
 
 
-@torch.no_grad()
-def fit_null_rows(network: Network, dataset: Dataset) -> None:
-    """Makes rows with a field hidden score as nearly as they can as they do whole. Steps alone stop short."""
-    name = "linear" if "linear" in network.tables else "embeddings"
-    nulls, device = dataset.vocabulary.offsets, network.bias.device
-    ids, _ = next(dataset.train.batches(max(SAMPLE_VALUES // (network.values_per_row() * len(nulls)), 256)))
-    targets = network.logits(network.gather(torch.from_numpy(ids).to(device))).sigmoid()
-    ids = np.where(np.random.default_rng(0).random(ids.shape) < HIDDEN_SHARE, nulls[:, None], ids)
-
-    for field in np.flatnonzero(null_shares(dataset) > np.array(dataset.null_in_training)).tolist():
-        hidden = torch.tensor(ids, device=device)
-        hidden[field] = nulls[field]
-        rows = network.gather(hidden)
-        with torch.enable_grad():
-            rows[name].requires_grad_()
-            logits = network.logits(rows)
-            (slopes,) = torch.autograd.grad(logits.sum(), rows[name])
-        network.tables[name][nulls[field]] += _best_change(logits, slopes[field], targets)
-
-
-def _best_change(logits: Tensor, slopes: Tensor, targets: Tensor) -> Tensor:
+def _best_change(logits: Tensor, slopes: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """By Newton's method: the logits [b] are linear in one row, with these slopes [b, width]."""
-    change, identity = torch.zeros_like(slopes[0]), torch.eye(slopes.shape[1]).to(slopes)
+    change = torch.zeros_like(slopes[0])
+    identity = torch.eye(slopes.shape[1]).to(slopes)
     for _ in range(NEWTON_STEPS):
         predicted = (logits + slopes @ change).sigmoid()
-        curvature = (slopes.T * predicted * (1 - predicted)) @ slopes
+        curvature = (slopes.T * (weights * predicted * (1 - predicted))) @ slopes
         prior = identity * (PRIOR * curvature.diagonal().mean() + LEAST_PRIOR)
-        step = torch.linalg.solve(curvature + prior, (targets - predicted) @ slopes - prior @ change)
+        pull = (weights * (targets - predicted)) @ slopes
+        step = torch.linalg.solve(curvature + prior, pull - prior @ change)
         change += step / (slopes @ step).square().mean().sqrt().clamp(min=1)  # it overshoots from afar
     return change

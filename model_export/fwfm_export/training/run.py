@@ -10,12 +10,14 @@ import numpy as np
 
 from fwfm.bundle.files import read_manifest
 from fwfm.bundle.manifest import Manifest, Metrics, Reference, Training
+from fwfm.metrics import measure
 from fwfm_export.data import Paths
 from fwfm_export.dataset.dataset import open_dataset
 from fwfm_export.export import refuse_existing, write_bundle
-from fwfm_export.metrics import measure
-from fwfm_export.training.calibration import probabilities
-from fwfm_export.training.fitting import fit, require_device
+from fwfm_export.training.calibration import calibrate, stored_logits
+from fwfm_export.training.loop import fit, one_thread, require_device
+from fwfm_export.training.loss import sigmoid
+from fwfm_export.training.nulls import NullRows
 from fwfm_export.training.options import read_options
 
 log = logging.getLogger(__name__)
@@ -48,13 +50,16 @@ def train(
     earlier = None if like is None else read_manifest(Path(like))
     chosen = read_options(options, earlier)
     require_device(chosen)
-    with open_dataset(data, valid, test, chosen, earlier) as dataset:
-        result, _ = fit(dataset, chosen)
+    with open_dataset(data, valid, test, chosen, earlier) as dataset, one_thread():
+        nulls = NullRows(dataset.vocabulary.offsets, dataset.train)
+        result = fit(dataset, nulls, chosen)
+        calibrate(result.network, result.slope, dataset.train)
+        nulls.fit(result.network)
         network, held, tested = result.network, dataset.valid, dataset.test
-        scores = probabilities(network, dataset, held)
-        valid_metrics = measure(held.labels, scores, held.sampled_at)
-        test_metrics = measure(tested.labels, probabilities(network, dataset, tested)) if tested else None
-    _warn_if_miscalibrated(valid_metrics, int(held.labels.sum()))
+        scores = sigmoid(stored_logits(network, held))
+        valid_metrics = measure(held.outcomes, scores)
+        test_metrics = measure(tested.outcomes, sigmoid(stored_logits(network, tested))) if tested else None
+    _warn_if_miscalibrated(valid_metrics, int(held.outcomes.logged_clicks.sum()))
 
     settled: dict[str, Any] = {"label": dataset.label, "min_count": dataset.min_count}
     settled |= {"l2": result.l2, "batch_size": result.batch_size}
@@ -67,11 +72,13 @@ def train(
         reference=Reference(
             null_ratio=dataset.null_ratio,
             missing_ratio=dataset.missing_ratio,
-            click_probability=float(np.average(scores, weights=held.weights())),
+            click_probability=float(np.average(scores, weights=held.outcomes.weights)),
         ),
         options=chosen.kept() | settled,
         history=result.history,
+        interrupted=result.interrupted,
     )
+    network.bias.data.sub_(math.log(chosen.sampling_rate))
     manifest = write_bundle(
         out,
         network.move_to("cpu"),

@@ -1,0 +1,139 @@
+"""One step of training, for any network."""
+
+import copy
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fwfm.encoding.vocabulary import Vocabulary
+from fwfm_export.dataset.rows import StoredExamples
+from fwfm_export.examples import Examples
+from fwfm_export.networks.base import Network
+from fwfm_export.networks.cells import Cells
+from fwfm_export.networks.variants import FwFMOnes
+from fwfm_export.training.adagrad import CompiledRowAdagrad, DenseAdagrad, RowAdagrad
+from fwfm_export.training.gradients import training_logits
+from fwfm_export.training.loss import Loss
+from fwfm_export.training.nulls import NullRows
+from fwfm_export.training.options import Options
+
+DENSE_L2 = 0.1  # of --l2: these weights are few, and every row informs them
+WARM_UP_STEPS = 20
+LOOSE_STEPS = 200
+FULL_RATE_FIELDS = 40  # all fields step at once, so with more of them each must step less
+
+
+class Learner:
+    """Changes `network` in place, and keeps the running average of its weights in `averaged`."""
+
+    def __init__(
+        self,
+        network: Network,
+        vocabulary: Vocabulary,
+        train: StoredExamples,
+        nulls: NullRows,
+        options: Options,
+        l2: float,
+    ) -> None:
+        self.steps = 0
+        self.rows_seen = 0
+        self.batch_size = options.batch_size or _batch_size(len(train), network, options.device)
+        self._rows = len(train)
+        self._nulls = nulls
+        self._loss = Loss.of(train.outcomes)
+        self._device = options.device
+        self._rate = options.learning_rate * min(FULL_RATE_FIELDS / network.fields, 1)
+        self._random = np.random.default_rng(options.seed)
+        self._sizes = torch.tensor(vocabulary.sizes, device=options.device)
+
+        click_rate = train.outcomes.click_rate
+        network.bias.data.fill_(math.log(click_rate / (1 - click_rate)))
+        self.network = network.move_to(options.device)
+        adagrad = CompiledRowAdagrad if options.device == "cpu" else RowAdagrad
+        self._tables = {}
+        for name, uses in self._count_uses(train).items():
+            table = network.tables[name]
+            table.mul_(uses[:, None] > 0)  # a row that nothing trains must not keep its random start
+            self._tables[name] = adagrad(table, uses, l2, self._random)
+        self._gains = _gains(network)
+        learnt = [each for each in network.parameters() if each.requires_grad and each is not network.bias]
+        self._dense = DenseAdagrad(network.bias, [*learnt, *self._gains.values()], DENSE_L2 * l2)
+        self.averaged = copy.deepcopy(network)
+        self._snapshots = 0
+
+    def step(self, batch: Examples) -> Tensor:
+        """Learns one batch, and gives its summed loss."""
+        cells = self._cells(batch)
+        addresses = self.network.addresses(cells.ids)
+        passes = self.rows_seen / self._rows
+        rows = {name: self._tables[name].read(at, passes).requires_grad_() for name, at in addresses.items()}
+        pooled = {name: cells.pool(each) for name, each in rows.items()}
+        for name, gain in self._gains.items():
+            pooled[name] = pooled[name] * gain
+        logits = training_logits(self.network, pooled)
+
+        clicks, impressions = torch.from_numpy(np.array(self._loss.targets(batch.outcomes), np.float32)).to(
+            self._device
+        )
+        shifted = logits.detach() + self._loss.offset
+        errors = impressions * shifted.sigmoid() - clicks
+        gradients = torch.autograd.grad(logits, [*rows.values(), *self._dense.weights], errors)
+
+        self.steps += 1
+        self.rows_seen += len(batch)
+        rate = self._rate * min(self.steps / WARM_UP_STEPS, 1)
+        for (name, at), gradient in zip(addresses.items(), gradients, strict=False):
+            self._tables[name].step(at, gradient, rate)
+            if self.steps == LOOSE_STEPS:
+                self._tables[name].tighten()
+        self._dense.step(gradients[len(rows) :], rate, len(batch) / self._rows)
+        return torch.sum(impressions * torch.nn.functional.softplus(shifted) - clicks * shifted)
+
+    @torch.no_grad()
+    def add_to_average(self) -> None:
+        """Later weights count for more, in proportion to their place. The gains are multiplied in."""
+        self._snapshots += 1
+        means = self.averaged.weights()
+        for name, weights in self.network.weights().items():
+            if name in self._gains:
+                gains = self._gains[name].view(-1, 1)
+                if len(gains) > 1:
+                    gains = gains.repeat_interleave(self._sizes, 0)
+                weights = weights * gains
+            means[name].lerp_(weights, 2 / (self._snapshots + 1))
+
+    def _cells(self, batch: Examples) -> Cells:
+        return Cells.of(self._nulls.with_some_hidden(batch.encoded, self._random), self._device)
+
+    def _count_uses(self, train: StoredExamples) -> dict[str, Tensor]:
+        """How often one pass over the rows uses each row of each table."""
+        tables = self.network.tables
+        counts = {name: table.new_zeros(len(table), dtype=torch.long) for name, table in tables.items()}
+        for batch in train.batches(self.batch_size):
+            for name, at in self.network.addresses(self._cells(batch).ids).items():
+                counts[name].scatter_add_(0, at.flatten().long(), counts[name].new_ones(1).expand(at.numel()))
+        return counts
+
+
+def _gains(network: Network) -> dict[str, Tensor]:
+    """Learnt factors for the tables that set the logit's size directly: one a field, where fields own rows.
+
+    Each field so finds the strength of L2 that suits it, as in FwFM it does by r and w.
+    """
+    if isinstance(network, FwFMOnes):
+        return {}  # its vectors serve both terms, so weak fields would lose their pairs
+    ids = network.bias.new_zeros(network.fields, 1, dtype=torch.long)
+    return {
+        name: network.bias.new_ones(network.fields if at is ids else 1, 1, 1).requires_grad_()
+        for name, at in network.addresses(ids).items()
+        if name in network.powers()
+    }
+
+
+def _batch_size(rows: int, network: Network, device: str) -> int:
+    """About fifty steps a pass, within what keeps the device busy and fits its cache."""
+    most_rows, most_values = (2048, 1 << 19) if device == "cpu" else (16384, 1 << 26)
+    size = min(max(rows / 50, 128), most_rows, max(most_values / network.values_per_row(), 64))
+    return int(2 ** round(math.log2(size)))
