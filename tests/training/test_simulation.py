@@ -39,3 +39,22 @@ def test_the_planted_pairs_stand_out_in_order_and_hold_for_another_seed():
 def test_no_rows_are_refused(tmp_path):
     with pytest.raises(FwfmError, match="at least 1"):
         simulate(0, tmp_path / "log.csv")
+
+
+def test_the_market_changes_by_the_day_and_its_clicks_follow_its_true_rates():
+    first, second, later = (pl.concat(impressions(40_000, day=day, true_rates=True)) for day in (0, 1, 20))
+    assert set(first.columns) - set(next(impressions(1)).columns) == {
+        "time",
+        "segments",
+        "campaign",
+        "true_rate",
+    }
+    assert pl.concat([first, second, later])["time"].is_sorted()
+    assert first["segments"].str.split("|").list.len().max() > 3
+    assert 0.85 < second["campaign"].is_in(first["campaign"].implode()).mean() < 0.97
+    assert not later["campaign"].is_in(first["campaign"].implode()).any()
+    assert later["true_rate"].mean() < 0.9 * first["true_rate"].mean()
+    for half in first.sort("true_rate").iter_slices(20_000):
+        assert half["click"].sum() == pytest.approx(
+            half["true_rate"].sum(), abs=3 * half["true_rate"].sum() ** 0.5
+        )

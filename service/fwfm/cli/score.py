@@ -22,6 +22,7 @@ def register(commands: Any) -> None:
     simulate.add_argument(
         "--seed", type=int, default=0, metavar="N", help="draws other rows of the same world"
     )
+    simulate.add_argument("--day", type=int, metavar="N", help="that day, from 0, of a market that changes")
     simulate.set_defaults(run=_simulate)
 
 
@@ -76,4 +77,4 @@ def _evaluate(args: argparse.Namespace) -> None:
 def _simulate(args: argparse.Namespace) -> None:
     from fwfm_export.simulation import simulate
 
-    simulate(args.rows, args.out, seed=args.seed)
+    simulate(args.rows, args.out, seed=args.seed, day=args.day)
