@@ -8,16 +8,16 @@ import fwfm  # noqa: F401  (turns onnxruntime's telemetry off before any module 
 if TYPE_CHECKING:
     from fwfm_export.analysis.compare import compare as compare
     from fwfm_export.analysis.report import report as report
+    from fwfm_export.evaluation import evaluate as evaluate
     from fwfm_export.importers.run import import_model as import_model
     from fwfm_export.importers.tensors import export_tensors as export_tensors
-    from fwfm_export.scoring import evaluate as evaluate
     from fwfm_export.scoring import score as score
     from fwfm_export.simulation import simulate as simulate
     from fwfm_export.training.run import train as train
 
 _HOMES = {
     "compare": "analysis.compare",
-    "evaluate": "scoring",
+    "evaluate": "evaluation",
     "export_tensors": "importers.tensors",
     "import_model": "importers.run",
     "report": "analysis.report",

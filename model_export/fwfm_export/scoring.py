@@ -3,24 +3,23 @@
 import logging
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 import fwfm
-from fwfm.bundle.manifest import Metrics
-from fwfm.encoding.candidates import from_columns
+from fwfm.bundle.manifest import Field, Manifest
 from fwfm.errors import FwfmError
-from fwfm.metrics import measure
 from fwfm.model.model import Model
-from fwfm.outcomes import Outcomes
-from fwfm_export.data import Batch, Paths, Table, open_table
-from fwfm_export.data.labels import find_label, read_labels, usual_labels
+from fwfm_export.data import Batch, DataOptions, Paths, Table, open_table
+from fwfm_export.data.labels import usual_labels
+from fwfm_export.data.lists import joined
+from fwfm_export.data.names import fold
 from fwfm_export.data.output import write_frames
 
 log = logging.getLogger(__name__)
@@ -36,16 +35,11 @@ MAX_THREADS = 8  # more would only wait for the reader
 
 @overload
 def score(
-    bundle: Bundle, data: Paths, *, out: None = None, keep: Sequence[str] = (), null_token: str | None = None
+    bundle: Bundle, data: Paths, *, out: None = None, keep: Sequence[str] = (), **options: Any
 ) -> pl.DataFrame: ...
 @overload
 def score(
-    bundle: Bundle,
-    data: Paths,
-    *,
-    out: str | os.PathLike[str],
-    keep: Sequence[str] = (),
-    null_token: str | None = None,
+    bundle: Bundle, data: Paths, *, out: str | os.PathLike[str], keep: Sequence[str] = (), **options: Any
 ) -> None: ...
 def score(
     bundle: Bundle,
@@ -53,13 +47,14 @@ def score(
     *,
     out: str | os.PathLike[str] | None = None,
     keep: Sequence[str] = (),
-    null_token: str | None = None,
+    **options: Any,
 ) -> pl.DataFrame | None:
     """One row for each row of `data`, in order: the `keep` columns, then `probability`.
 
     The rows stream into `out` (CSV or Parquet; "-" is standard output). Without it they are returned.
+    `options` are those of `DataOptions`, such as `encoding="cp1252"`.
     """
-    model, table = open_scoring(bundle, data, null_token)
+    model, table = open_scoring(bundle, data, options)
     frames = _scored_frames(model, table, [keep] if isinstance(keep, str) else keep)
     if out is None:
         return pl.concat(frames)
@@ -68,54 +63,19 @@ def score(
     return None
 
 
-def evaluate(
-    bundle: Bundle,
-    data: Paths,
-    *,
-    label: str | None = None,
-    sampled_at: float = 1.0,
-    null_token: str | None = None,
-) -> Metrics:
-    """Quality on labelled rows, which hold the share `sampled_at` of their non-clicks."""
-    check_sampled_at(sampled_at)
-    labels, probabilities = labelled_scores(bundle, data, label=label, null_token=null_token)
-    return measure(Outcomes.of(labels, sampled_at=sampled_at), probabilities)
-
-
-def check_sampled_at(sampled_at: float) -> None:
-    if not 0 < sampled_at <= 1:
-        raise FwfmError(
-            f"--sampled-at is the share of non-clicks kept: above 0 and at most 1, not {sampled_at}"
-        )
-
-
-def labelled_scores(
-    bundle: Bundle, data: Paths, *, label: str | None = None, null_token: str | None = None
-) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
-    """Each row's label and click probability."""
-    model, table = open_scoring(bundle, data, null_token)
-    column = label_column(model, table, label)
-    parts = [(read_labels(batch, column), scores) for batch, scores in scored(model, table, [column])]
-    if not parts:
-        raise FwfmError(f"{table.name} has no rows to evaluate")
-    labels, probabilities = zip(*parts, strict=True)
-    return np.concatenate(labels), np.concatenate(probabilities)
-
-
-def open_scoring(bundle: Bundle, data: Paths, null_token: str | None) -> tuple[Model, Table]:
+def open_scoring(bundle: Bundle, data: Paths, options: Mapping[str, Any]) -> tuple[Model, Table]:
+    """`options` are the keywords of `DataOptions`."""
+    chosen = DataOptions.checked(options)
     model = bundle if isinstance(bundle, Model) else fwfm.load(Path(bundle))
-    if null_token is None and model.manifest.training:
-        null_token = model.manifest.training.options.get("null_token")
-    return model, open_table(data, null_token=null_token)
-
-
-def label_column(model: Model, table: Table, label: str | None = None) -> str:
-    return find_label(table, label or _trained_label(model, table), skip=model.manifest.names)
-
-
-def _trained_label(model: Model, table: Table) -> str | None:
-    label = model.manifest.label
-    return label if label is not None and label in table else None
+    manifest = model.manifest
+    if chosen.null_token is None and manifest.format == 1 and manifest.training:  # its fields have no tokens
+        chosen = chosen.model_copy(update={"null_token": manifest.training.options.get("null_token")})
+    table = open_table(data, chosen)
+    single = {fold(field.name) for field in manifest.fields if not field.is_list}
+    for name in chosen.lists:
+        if fold(table.resolve(name)) in single:
+            raise FwfmError(f"the model's field {name!r} is no list; train with --list, or leave it out here")
+    return model, table
 
 
 def refuse_to_replace(out: Path, bundle: Bundle, table: Table) -> None:
@@ -132,53 +92,76 @@ def _scored_frames(model: Model, table: Table, keep: Sequence[str]) -> Iterator[
     kept = {name: fields.get(table.resolve(name), table.resolve(name)) for name in keep}
     types = {name: table.dtype(column) for name, column in kept.items()}
     # Bare separators are an impression with no values, unless the file has labels: an impression has one.
-    labelled = _trained_label(model, table) or usual_labels(table, skip=model.manifest.names)
+    label = model.manifest.label
+    labelled = (label is not None and label in table) or usual_labels(table, skip=model.manifest.names)
     frame = pl.DataFrame(schema={**types, PROBABILITY: pl.Float32})
     for batch, scores in scored(model, table, list(kept.values()), keep_empty=not labelled):
-        columns = {name: batch.frame.get_column(column).cast(types[name]) for name, column in kept.items()}
+        columns = {
+            name: _as_kept(batch.frame.get_column(column), types[name]) for name, column in kept.items()
+        }
         frame = pl.DataFrame({**columns, PROBABILITY: scores})
         yield frame
     if frame.is_empty():
         yield frame  # no rows still give a header
 
 
+def _as_kept(column: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """A column has one type throughout the output, though only some batches of the input hold lists."""
+    if column.dtype == pl.List and dtype == pl.String:
+        return joined(column)
+    if column.dtype == pl.String and dtype == pl.List:
+        return pl.select(pl.concat_list(column).list.drop_nulls()).to_series()
+    return column.cast(dtype)
+
+
 def scored(
-    model: Model, table: Table, others: Sequence[str] = (), *, keep_empty: bool = False
+    model: Model,
+    table: Table,
+    names: Sequence[str] = (),
+    *,
+    fields: Sequence[Field] = (),
+    keep_empty: bool = False,
 ) -> Iterator[tuple[Batch, NDArray[np.float32]]]:
-    """The table's batches, with the model's fields and `others`, each with its click probabilities."""
-    names = model.manifest.names
-    numeric = {field.name for field in model.manifest.fields if field.kind == "numeric"}
+    """The table's batches, each with its click probabilities.
+
+    They have the model's fields, and any other `names` and `fields`, as `Table.batches` takes those.
+    """
+    own = model.manifest.names
 
     def predict(batch: Batch) -> tuple[Batch, NDArray[np.float32], NDArray[np.int64]]:
-        counts = np.zeros((2, len(names)), np.int64)
+        counts = np.zeros((2, len(own)), np.int64)
         with batch.locating():
-            candidates = from_columns(
-                {name: batch.frame.get_column(name) for name in names}, None, frozenset()
-            )
-            return batch, model.scorer.probabilities(model.encode(candidates, counts)), counts[0]
+            encoded = model.vocabulary.encode({name: batch.frame.get_column(name) for name in own}, counts)
+        return batch, model.scorer.probabilities(encoded), counts
 
-    rows, unseen = 0, np.zeros(len(names), np.int64)
-    batches = table.batches([*names, *others], numeric=numeric, keep_empty=keep_empty)
-    for batch, probabilities, batch_unseen in _overlapped(predict, batches):
-        rows, unseen = rows + len(probabilities), unseen + batch_unseen
+    rows = 0
+    totals = np.zeros((2, len(own)), np.int64)
+    batches = table.batches(names, fields=[*fields, *model.manifest.fields], keep_empty=keep_empty)
+    for batch, probabilities, counts in _overlapped(predict, batches):
+        rows += len(probabilities)
+        totals += counts
         yield batch, probabilities
     if rows >= ROWS_TO_JUDGE:
-        _warn_of_unseen(model, unseen / rows)
+        _warn_of_unusual_values(model.manifest, *(totals / rows))
 
 
-def _warn_of_unseen(model: Model, shares: NDArray[np.float64]) -> None:
-    """This is the only sign of a column that a spreadsheet has respelt, such as dates or long ids."""
-    training = model.manifest.training
-    usual = training.reference.null_ratio if training and training.reference else {}
-    unusual = [
-        f"{name} ({share:.0%})"
-        for name, share in zip(model.manifest.names, shares, strict=True)
-        if share > (usual[name] + 0.5 if name in usual else 0.95)
-    ]
-    if unusual:
-        log.warning(
-            "most values of %s are new to the model; are they spelt as in training?", ", ".join(unusual)
+def _warn_of_unusual_values(
+    manifest: Manifest, unseen: NDArray[np.float64], missing: NDArray[np.float64]
+) -> None:
+    """The only sign of a column that an export has left blank, or a spreadsheet has respelt."""
+
+    def unusual(shares: NDArray[np.float64], usual: Mapping[str, float]) -> str:
+        return ", ".join(
+            f"{name} ({share:.0%})"
+            for name, share in zip(manifest.names, shares, strict=True)
+            if share > (usual[name] + 0.5 if name in usual else 0.95)
         )
+
+    reference = manifest.training.reference if manifest.training else None
+    if listed := unusual(unseen, reference.null_ratio if reference else {}):
+        log.warning("most values of %s are new to the model; are they spelt as in training?", listed)
+    if listed := unusual(missing, reference.missing_ratio if reference else {}):
+        log.warning("most values of %s are missing; was the column left blank?", listed)
 
 
 def _overlapped(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -1,7 +1,8 @@
 import polars as pl
 import pytest
 
-from fwfm_export.data import open_table
+from fwfm.bundle.manifest import Field
+from fwfm_export.data import DataOptions, open_table
 
 
 @pytest.fixture
@@ -17,9 +18,11 @@ def write(tmp_path):
 
 @pytest.fixture
 def read():
-    def read(paths, names=None, null_token=None, **options):
-        table = open_table(paths, null_token=null_token)
-        frames = [batch.frame for batch in table.batches(names or table.columns, **options)]
+    def read(paths, names=None, numeric=(), keep_empty=False, **options):
+        table = open_table(paths, DataOptions(**options))
+        names = names or table.columns
+        fields = [Field(name=name, transform="number" if name in numeric else "text") for name in names]
+        frames = [batch.frame for batch in table.batches(fields=fields, keep_empty=keep_empty)]
         return pl.concat(frames, how="vertical_relaxed").rows() if frames else []
 
     return read

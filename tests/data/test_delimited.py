@@ -3,14 +3,16 @@ import csv
 import gzip
 import io
 import lzma
+import zipfile
 from unittest import mock
 
 import pytest
+import xopen
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fwfm.errors import FwfmError
-from fwfm_export.data import files, open_table
+from fwfm_export.data import DataOptions, files, open_table, text
 
 CLEAN = 'click,site,user_id,price\n1,nba.com,007,1.5\n0,"café, ""bar""",NA,\n0,,9,1234.25\n'
 NAMES = ["click", "site", "user_id", "price"]
@@ -19,9 +21,17 @@ BODY = CLEAN.partition("\n")[2]
 
 
 def saved(rows=(NAMES, *ROWS), **dialect):
-    text = io.StringIO()
-    csv.writer(text, **dialect).writerows(rows)
-    return text.getvalue()
+    out = io.StringIO()
+    csv.writer(out, **dialect).writerows(rows)
+    return out.getvalue()
+
+
+def zipped(members):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return out.getvalue()
 
 
 SAVED_OTHERWISE = {
@@ -49,6 +59,13 @@ SAVED_OTHERWISE = {
     "gzip": gzip.compress(CLEAN.encode()),
     "gzip in two members": gzip.compress(CLEAN[:30].encode()) + gzip.compress(CLEAN[30:].encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
+    "bzip2 at level 1": bz2.compress(CLEAN.encode(), 1),
+    "zstd": xopen.zstd.compress(CLEAN.encode()),
+    "zip": zipped({"log.dat": CLEAN}),
+    "zip from a Mac": zipped({"log/a.csv": CLEAN, "log/README.md": "# Log", "__MACOSX/log/._a.csv": "\0"}),
+    "UTF-16": saved(delimiter="\t").encode("utf-16"),
+    "UTF-16, big-endian, in gzip": gzip.compress(("\ufeff" + CLEAN).encode("utf-16-be")),
+    "quotes as Spark escapes them": CLEAN.replace('""', '\\"'),
     "xz": lzma.compress(CLEAN.encode()),
     **{f"separator {separator!r}": saved(delimiter=separator) for separator in ";\t| \x01"},
 }
@@ -71,8 +88,13 @@ def test_a_file_saved_otherwise_reads_like_the_clean_one(content, write, read):
         (CLEAN + '1,"open,2,3\n0,x,2,3\n', r"line 5: .*quotes"),
         (CLEAN + '1,"a"b,2,3\n', r"line 5: .*quotes"),
         (CLEAN + CLEAN, r"line 5: the header again"),
-        (CLEAN.encode("cp1252"), r"line 3: not UTF-8"),
-        (CLEAN.encode("utf-16"), r"line 1: not UTF-8"),
+        (CLEAN.encode("cp1252"), r"line 3: not UTF-8.*--encoding"),
+        ("click,site\n1,a\n".encode("utf-16-le"), r"not text in UTF-8.*--encoding"),
+        (xopen.zstd.compress(CLEAN.encode())[:-5], r"cut short"),
+        (zipped({"log.csv": CLEAN})[:-30], r"cut short"),
+        ('click\tsite\n0\ta\n1\t"red shoes\n0\tb\n1\tmonitor 27"\n', r"line 3: a quote opens here.* 2 row"),
+        ('click,site,a,b\n1,"red,x,y\n0,27",x,y\n', r"line 2: a quote opens here"),
+        ("t,a,phone\nf,a,phone\nt,b,tablet\n", r"line 1: .*--columns"),
         (gzip.compress(CLEAN.encode())[:-12], r"cut short"),
         ("1,a,17\n0,b,18\n", r"line 1: .*add a header"),
         ("click,site,site\n1,a,b\n", r"2 columns named 'site'"),
@@ -86,8 +108,45 @@ def test_a_fault_is_named_with_its_line(content, message, write, read):
         read(write(content), ["click", "site"])
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "gb18030"])
+def test_a_named_encoding_is_read_wherever_blocks_end(encoding, write, read, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK", 7)
+    marked = write("\ufeff" + CLEAN, "marked.csv")
+    assert read([write((CLEAN + BODY * 99).encode(encoding)), marked], encoding=encoding) == ROWS * 101
+
+
+def test_an_unknown_encoding_is_refused():
+    with pytest.raises(FwfmError, match=r"--encoding takes .* not 'hex'"):
+        DataOptions.checked({"encoding": "hex"})
+
+
+@pytest.mark.parametrize("content", [BODY, saved(ROWS, delimiter="\t"), BODY.replace("\n", ",\n"), CLEAN])
+def test_columns_names_a_file_with_no_header(content, write, read):
+    assert read(write(content), NAMES, columns=",".join(NAMES)) == ROWS
+
+
+def test_columns_must_name_every_cell(write, read):
+    with pytest.raises(FwfmError, match=r"has 4 cell.*--columns gives 3"):
+        read(write(BODY), columns=NAMES[:3])
+
+
+@pytest.mark.parametrize("header", ["click,11,25,40", "9,11,25,40"])
+def test_names_may_be_numbers(header, write):
+    rows = "1,cars,104,1.5\n0,food,105,2.5\n0,cars,104,3\n"
+    assert open_table(write(f"{header}\n{rows}")).columns == header.split(",")
+
+
+def test_a_value_may_end_in_a_backslash_or_span_lines(write, read):
+    content = 'a,b,c\n"C:\\",1,"12 Main St\nSpringfield, IL, USA"\n5" x,2,"D:\\"\n'
+    assert read(write(content)) == [("C:\\", "1", "12 Main St\nSpringfield, IL, USA"), ('5" x', "2", "D:\\")]
+
+
+def test_a_name_does_not_make_a_file_compressed(write, read):
+    assert read(write(CLEAN, "log.csv.gz")) == ROWS
+
+
 def test_an_endless_line_is_refused(write, monkeypatch):
-    monkeypatch.setattr(files, "LONGEST_LINE", 1 << 20)
+    monkeypatch.setattr(text, "LONGEST_LINE", 1 << 20)
     with pytest.raises(FwfmError, match="line 2: longer than 1 MiB"):
         open_table(write("a,b\n" + "x" * (2 << 20)))
 
@@ -121,7 +180,7 @@ def test_criteo_files_need_no_header(label, dialect, title, write, read):
     row = [*label, "", "-1", *"12345678901", *["68fd1e64"] * 25, ""]
     path = write(title + saved([row, row], **dialect), "day_0")
     table = open_table(path)
-    assert table.numeric == [f"I{i}" for i in range(1, 14)]
+    assert table.numeric == {f"I{i}" for i in range(1, 14)}
     assert ("label" in table) == bool(label)
     assert read(path, ["I1", "I2", "C1", "C26"]) == [(None, "-1", "68fd1e64", None)] * 2
 
@@ -130,7 +189,7 @@ def test_criteo_files_need_no_header(label, dialect, title, write, read):
 def test_a_header_above_criteo_shaped_rows_is_kept(names, write):
     row = ["1", *"1234567890123", *["68fd1e64"] * 26]
     table = open_table(write(saved([names, row, row], delimiter="\t")))
-    assert (table.columns, table.numeric) == (names, [])
+    assert (table.columns, table.numeric) == (names, set())
 
 
 cells = st.text(st.sampled_from(list('ab1é,;\t" \n\r\x00\ufeff')), max_size=4)

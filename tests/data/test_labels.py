@@ -17,6 +17,9 @@ def labels(path):
     [
         ("mobile,Is Click,site\n0,0,a\n1,0,b\n", "Is Click"),
         ("site,bought,constant\na,true,1\nb,False,1\n", "bought"),
+        ("outcome,is_weekend,video\nyes,0,1\nno,1,0\n", "outcome"),
+        ("bought,isMobile\nt,0\nf,1\n", "bought"),
+        ("video,is_converted\n0,0\n1,1\n", "is_converted"),
         ("hour,won\n2,-1\n1,1\n", "won"),
         ("label,click\nshoes,0\nhats,1\n", "click"),
         ("click,mobile\n2,0\n1,1\n", "click"),
@@ -30,12 +33,13 @@ def test_the_label_is_found_by_name_or_by_values(content, label, write):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("mobile,bought\n0,1\n1,0\n", "could be 'mobile' or 'bought'; name it with --label"),
-        ("mobile,bought\n" + "0,1\n1,0\n" * 50 + "1,?\n", "could be 'mobile' or 'bought'"),
-        ("label,mobile\nyes,0\nno,1\n", "line 2: the label 'label' is 'yes'.*--label"),
+        ("video,bought\n0,1\n1,0\n", "could be 'video' or 'bought'; name it with --label"),
+        ("video,bought\n" + "0,1\n1,0\n" * 50 + "1,?\n", "could be 'video' or 'bought'"),
+        ("label,mobile\nwon,0\nlost,1\n", "line 2: the label 'label' is 'won'.*--label"),
+        ("outcome,is_weekend\nwon,0\nlost,1\n", "no label column"),
         ("label,click\n0,1\n1,0\n", "could be 'label' or 'click'"),
         ("site,hour\na,1\nb,2\n", "no label column"),
-        ("click,site\n0,a\n2,b\n", "line 3: the label 'click' is '2'"),
+        ("click,site\n0,a\n2,b\n", "line 3: the label 'click' is '2'.*--impressions"),
         ("click,site\n0,a\n0.5,b\n", "line 3: the label 'click' is '0.5'"),
         ("click,site\n0,a\n,b\n", "line 3: the label 'click' is empty"),
         ("click,site\n0,a\n1,b\n-1,b\n", "line 4: .* both 0 and -1"),
@@ -48,7 +52,17 @@ def test_a_doubtful_label_is_refused(content, message, write):
 
 
 @pytest.mark.parametrize(
-    "pair", [[0, 1], [-1, 1], [0.0, 1.0], [False, True], ["FALSE", " true "], ["0,0", "+1E+00"]]
+    "pair",
+    [
+        [0, 1],
+        [-1, 1],
+        [0.0, 1.0],
+        [False, True],
+        ["FALSE", " true "],
+        ["0,0", "+1E+00"],
+        ["No", "Yes"],
+        ["f", "t"],
+    ],
 )
 def test_every_spelling_of_a_label(pair, tmp_path):
     frame = pl.DataFrame({"click": pair, "site": ["a", "b"]})

@@ -58,14 +58,11 @@ def test_other_text_and_other_columns_stay_as_they_are(write, read):
 
 
 def test_text_that_is_no_number_is_quoted_with_its_line(write):
-    (batch,) = open_table(column(write, ["1,5", "n/a"])).batches(["price"], numeric=["price"])
+    (batch,) = open_table(column(write, ["1,5", "n/a"])).batches(
+        fields=[Field(name="price", transform="number")]
+    )
     with (
         pytest.raises(FwfmError, match=r"line 3, column 'price': 'n/a' is no number.*--null-token"),
         batch.locating(),
     ):
         features(Field(name="price", transform="buckets", edges=(1,)), batch.frame["price"])
-
-
-def test_columns_with_decimal_commas_are_found(write):
-    table = open_table(write("a;b;c;d;e\n1,5;1,2,3;1.5;7;1,234.5\n;4,5;2;8;9\n"))
-    assert table.with_decimal_commas(table.columns) == ["a", "e"]

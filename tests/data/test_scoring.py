@@ -75,7 +75,9 @@ def test_a_row_without_values_is_scored_unless_it_lacks_its_label_too(bundle, mo
     assert "1 empty row(s) skipped, from line 3" in caplog.text
 
 
-def test_the_null_token_of_training_is_the_default(bundle, model, write):
+def test_format_1_takes_its_null_token_from_its_training(bundle, write):
+    model = fwfm.load(bundle.path)
+    model.manifest = model.manifest.model_copy(update={"format": 1})
     path = write(f"{HEADER}\n\\N,,,,\n")
     assert probabilities(model, path) == pytest.approx([bundle.probability({})], abs=1e-6)
     assert probabilities(model, path, null_token="?") == pytest.approx(
@@ -110,7 +112,7 @@ def test_no_rows_give_a_header(model, write, tmp_path):
 
 
 def test_kept_text_is_never_a_formula_in_csv_and_exact_in_parquet(model, write, tmp_path):
-    notes = ["=1+1", "+49", "-A1", "@x", " =1", "\tx", "-5", "007", 'a,"b"\nc']
+    notes = ["=1+1", "+49", "-A1+B1", "@x", " =1", "\tx", "-5", "-Zq_3-x", "007", 'a,"b"\nc']
     text = io.StringIO()
     csv.writer(text).writerows([["=note", *HEADER.split(",")], *([note, *ROW.split(",")] for note in notes)])
     for name in ("out.csv.gz", "out.parquet"):

@@ -7,6 +7,7 @@ from fwfm.errors import FwfmError
 from fwfm.folder.commands import publish
 from fwfm.folder.quality import refuse_worse
 from fwfm.folder.state import list_versions
+from fwfm.outcomes import Outcomes
 from support.commands import fwfm
 
 
@@ -23,7 +24,7 @@ def clicks(seed, rows, bias=-3.0, spread=1.0):
 
 def refusal(labels, new, live, sampled_at=1.0):
     try:
-        refuse_worse(labels, sigmoid(new), sigmoid(live), sampled_at)
+        refuse_worse(Outcomes.of(labels, sampled_at=sampled_at), sigmoid(new), sigmoid(live))
     except FwfmError as error:
         return str(error)
     return ""

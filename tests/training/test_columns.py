@@ -14,8 +14,8 @@ from fwfm.bundle.files import FEATURES
 from fwfm.bundle.manifest import Field
 from fwfm.errors import FwfmError
 from fwfm_export.data import files
+from fwfm_export.dataset.buckets import bucket_edges
 from fwfm_export.dataset.dataset import open_dataset
-from fwfm_export.dataset.kinds import bucket_edges
 from fwfm_export.training.options import read_options
 
 ROWS = 4000
@@ -108,13 +108,17 @@ def test_the_vocabulary_holds_only_features_that_training_rows_have_often_enough
 
 @pytest.mark.parametrize("options", [{}, {"numeric": ["floor_price"]}])
 def test_text_among_numbers_is_reported_with_its_line(clicks, train, options):
-    prices = clicks["floor_price"].cast(pl.String).scatter(2998, "NA")
+    prices = clicks["floor_price"].cast(pl.String).scatter(2998, "free")
     with pytest.raises(FwfmError, match=r"log0.csv, line 3000, column 'floor_price'"):
         train(clicks.with_columns(prices), **options)
-    assert train(clicks.with_columns(prices), null_token="NA")[1].manifest.fields[-1].kind == "numeric"
+    assert train(clicks.with_columns(prices), null_token="free")[1].manifest.fields[-1].kind == "numeric"
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False) | st.integers(0, 30), max_size=200))
 def test_bucket_edges_rise_and_leave_no_bucket_empty(numbers):
-    edges = Field(name="x", transform="buckets", edges=bucket_edges(np.array(numbers, float), 8, 2)).edges
+    edges = Field(
+        name="x",
+        transform="buckets",
+        edges=bucket_edges(np.array(numbers, float), np.ones(len(numbers)), 8, 2),
+    ).edges
     assert not numbers or set(np.searchsorted(edges, numbers, "right")) == set(range(len(edges) + 1))

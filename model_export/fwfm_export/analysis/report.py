@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fwfm.errors import FwfmError
 from fwfm.metrics import measure
 from fwfm.model.model import Model
 from fwfm.outcomes import Outcomes
@@ -17,8 +16,9 @@ from fwfm_export.analysis import curves, interactions
 from fwfm_export.analysis.page import render
 from fwfm_export.analysis.sample import Rows, Sampler
 from fwfm_export.data import Paths, Table
-from fwfm_export.data.labels import read_labels
+from fwfm_export.data.outcomes import OutcomeReader
 from fwfm_export.data.output import whole_or_absent
+from fwfm_export.evaluation import outcome_columns
 
 log = logging.getLogger(__name__)
 
@@ -30,22 +30,17 @@ def report(
     bundle: str | Path,
     data: Paths,
     out: str | Path | None = None,
-    *,
-    label: str | None = None,
-    sampled_at: float = 1.0,
-    null_token: str | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
     """The report's numbers, ready for JSON. With `out`, they are also drawn there as one HTML page.
 
     Quality is measured on all rows of `data`; the figures of fields and pairs, on a uniform sample.
     """
-    scoring.check_sampled_at(sampled_at)
-    model, table = scoring.open_scoring(bundle, data, null_token)
+    model, table = scoring.open_scoring(bundle, data, options)
     if out is not None:
         scoring.refuse_to_replace(Path(out), bundle, table)
-    labels, probabilities, sample = _read(model, table, scoring.label_column(model, table, label))
-    log.info("scored %d rows; measuring pairs of fields on %d of them", len(labels), len(sample.labels))
-    outcomes = Outcomes.of(labels, sampled_at=sampled_at)
+    outcomes, probabilities, sample = _read(model, table)
+    log.info("scored %d rows; measuring pairs of fields on %d of them", len(outcomes), len(sample.labels))
     manifest = model.manifest
     numbers = {
         "version": manifest.version,
@@ -65,16 +60,15 @@ def report(
     return numbers
 
 
-def _read(model: Model, table: Table, label: str) -> tuple[NDArray[np.uint8], NDArray[np.float32], Rows]:
+def _read(model: Model, table: Table) -> tuple[Outcomes, NDArray[np.float32], Rows]:
     size = min(max(PAIR_BUDGET // len(model.manifest.fields) ** 2, FEWEST_SAMPLED), MOST_SAMPLED)
-    sampler, labels, probabilities = Sampler(model.vocabulary, size), [], []
-    for batch, scores in scoring.scored(model, table, [label]):
-        labels.append(read_labels(batch, label))
+    sampler = Sampler(model.vocabulary, size)
+    reader = OutcomeReader(outcome_columns(model, table), table.options.sampled_at)
+    probabilities = []
+    for batch, scores in scoring.scored(model, table, reader.columns.names, fields=reader.columns.amounts):
+        sampler.add(batch, (reader.add(batch) > 0).astype(np.uint8))
         probabilities.append(scores)
-        sampler.add(batch, labels[-1])
-    if not labels:
-        raise FwfmError(f"{table.name} has no rows to report on")
-    return np.concatenate(labels), np.concatenate(probabilities), sampler.rows()
+    return reader.outcomes(table), np.concatenate(probabilities), sampler.rows()
 
 
 def _pairs(model: Model, bundle: Path, sample: Rows) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from fwfm.errors import BadValue, FwfmError
 
 @dataclass(frozen=True)
 class Batch:
+    """Rows that can say where in their file they are."""
+
     frame: pl.DataFrame
     file: str
     lines: NDArray[np.int64]  # where each row starts, counted from 1
@@ -27,8 +29,20 @@ class Batch:
         try:
             yield
         except BadValue as error:
-            row, reason = error.row or 0, error.reason
-            if error.kind == "float_parsing" and error.field in self.frame.columns:
-                value = str(self.frame.get_column(error.field)[row])[:40]
-                reason = f"{value!r} is no number; correct it, or give it as --null-token if it means missing"
+            row, reason = explain(error, self.frame.get_column(error.field, default=None))
             raise FwfmError(f"{self.where(row)}, column {error.field!r}: {reason}") from None
+
+
+def explain(error: BadValue, column: pl.Series | None) -> tuple[int, str]:
+    """The row at fault, and the value rule's refusal in words that suit a file."""
+    row = error.row or 0
+    if column is not None and error.kind == "float_parsing":
+        value = str(column[row])[:40]
+        return row, f"{value!r} is no number; correct it, or give it as --null-token if it means missing"
+    if column is not None and error.kind == "value_type" and column.dtype == pl.List:
+        # One list among lone values has made lists of them all.
+        several = (column.list.len() > 1).arg_true()
+        return several[0] if len(
+            several
+        ) else row, "a list, where the field takes one value; train with --list"
+    return row, error.reason

@@ -6,6 +6,7 @@ blocks that are shown to be regular; the csv module gets the others, and names t
 
 import csv
 import logging
+import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
@@ -15,27 +16,34 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fwfm.errors import FwfmError
-from fwfm_export.data import files
 from fwfm_export.data.batch import Batch
-from fwfm_export.data.files import File, Text
-from fwfm_export.data.layout import find_layout
+from fwfm_export.data.files import File
+from fwfm_export.data.layout import VALUE, find_layout
+from fwfm_export.data.options import DataOptions
 from fwfm_export.data.source import Source, Wanted
+from fwfm_export.data.text import Text, open_text
 
 log = logging.getLogger(__name__)
 
-QUOTE, FEED, RETURN, SPACE = b'"\n\r '
+QUOTE, FEED, RETURN = b'"\n\r'
+QUOTING_CURE = 'put the whole value in quotes and write each quote within it as ""'
 
 
 class Parsed(NamedTuple):
+    """One block's rows, and the line on which each starts."""
+
     frame: pl.DataFrame
     lines: NDArray[np.int64]
     empty: list[int]  # rows that hold nothing but separators
 
 
 class Delimited(Source):
-    def __init__(self, file: File, head: str) -> None:
+    """`head` is the file's first lines, which show its layout."""
+
+    def __init__(self, file: File, head: str, options: DataOptions) -> None:
         self.file = file
-        self.layout = find_layout(file.name, head)
+        self.layout = find_layout(file.name, head, options.columns)
+        self._encoding = options.encoding
         self.columns = [name for name in self.layout.names if name]
         self.numeric = self.layout.numeric
         self.continental = self.layout.separator == ";"
@@ -46,12 +54,11 @@ class Delimited(Source):
     def read(self, wanted: Wanted) -> Iterator[Batch]:
         cells = {name: self.layout.names.index(name) for name in wanted.columns}
         empty_rows, first_empty = 0, 0
-        with self.file.text() as text:
+        with open_text(self.file, self._encoding) as text:
             for _ in range(1, self.layout.data_line):
                 text.read()
-            for line, block in text.blocks(files.BLOCK):
-                parsed = self._parse_regular(block, line, cells) or self._parse_any(block, line, cells, text)
-                frame, lines, empty = parsed
+            for line, block in text.blocks():
+                frame, lines, empty = self._parse(block, line, cells, text)
                 if empty:
                     empty_rows, first_empty = empty_rows + len(empty), first_empty or lines[empty[0]]
                 if empty and not wanted.keep_empty:
@@ -64,6 +71,15 @@ class Delimited(Source):
             self._told_of_empty_rows = True
             fate = "read with every field missing" if wanted.keep_empty else "skipped"
             log.warning("%s: %d empty row(s) %s, from line %d", self.file.name, empty_rows, fate, first_empty)
+
+    def _parse(self, block: bytes, line: int, cells: dict[str, int], text: Text) -> Parsed:
+        parsed = self._parse_regular(block, line, cells)
+        if parsed is None and b'\\"' in block:
+            block = _with_doubled_quotes(block, self.layout.separator)
+            parsed = self._parse_regular(block, line, cells)
+        parsed = parsed or self._parse_any(block, line, cells, text)
+        self._refuse_swallowed_rows(block, line, parsed.lines)
+        return parsed
 
     def _parse_regular(self, block: bytes, line: int, cells: dict[str, int]) -> Parsed | None:
         separator, width = self.layout.separator, len(self.layout.names)
@@ -104,7 +120,7 @@ class Delimited(Source):
             except csv.Error as error:
                 raise FwfmError(
                     f"{self.file.name}, line {start}: a value's quotes do not pair up ({error}); "
-                    'put the whole value in quotes and write each quote within it as ""'
+                    f"{QUOTING_CURE}"
                 ) from None
             if not any(map(str.strip, row)):
                 if len(row) <= 1 < width:
@@ -123,6 +139,21 @@ class Delimited(Source):
             pl.DataFrame(columns, dict.fromkeys(cells, pl.String)), np.array(lines, np.int64), empty
         )
 
+    def _refuse_swallowed_rows(self, block: bytes, line: int, starts: NDArray[np.int64]) -> None:
+        """Text that was written without quoting may begin with a quote, and a later row's end with one."""
+        if b'"' not in block or not len(starts):
+            return
+        lines = block.splitlines()
+        bounds = np.append(starts - line, len(lines))
+        for record in np.flatnonzero(np.diff(bounds) > 1).tolist():
+            spanned = [each.decode() for each in lines[bounds[record] : bounds[record + 1]] if each.strip()]
+            rows = [each.split(self.layout.separator) for each in spanned]
+            if len(rows) > 1 and _look_like_rows(rows, len(self.layout.names)):
+                raise FwfmError(
+                    f"{self.file.name}, line {starts[record]}: a quote opens here and takes in the next "
+                    f"{len(rows) - 1} row(s); {QUOTING_CURE}"
+                )
+
     def _refuse_second_header(self, batch: Batch) -> None:
         first, *others = batch.frame.get_columns()
         if not others:
@@ -132,6 +163,26 @@ class Delimited(Source):
                 raise FwfmError(
                     f"{batch.where(row)}: the header again; remove it, or name the joined files apart"
                 )
+
+
+def _look_like_rows(rows: list[list[str]], width: int) -> bool:
+    if any(len(row) != width for row in rows):
+        return False
+    # In a narrow table, the lines of an address may have the right number of commas by chance.
+    return width > 3 or any(all(map(VALUE.fullmatch, column)) for column in zip(*rows, strict=True))
+
+
+def _with_doubled_quotes(block: bytes, separator: str) -> bytes:
+    """Respells the cells that escape their quotes with backslashes, as Spark and MySQL write them."""
+    others = rb"[^\r\n" + re.escape(separator).encode() + rb"]"
+    quoted_cell = rb'(?<!%b)"((?:[^"\\\r\n]|\\.)*+)"(?!%b)' % (others, others)
+
+    def respell(cell: re.Match[bytes]) -> bytes:
+        if b'\\"' not in cell[1]:
+            return cell[0]
+        return b'"' + re.sub(rb'\\(["\\])', rb"\1", cell[1]).replace(b'"', b'""') + b'"'
+
+    return re.sub(quoted_cell, respell, block)
 
 
 def _regular_records(

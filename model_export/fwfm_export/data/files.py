@@ -1,165 +1,158 @@
-"""Finds the files that paths stand for, and reads them, compressed or not."""
+"""Finds the files that paths stand for, and opens them, compressed or not."""
 
-import bz2
 import glob
-import gzip
 import logging
-import lzma
-import re
-import shutil
+import os
 import sys
 import tempfile
 import weakref
-import zlib
-from codecs import BOM_UTF8
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import IO, Any, NoReturn
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path, PurePath
+from typing import IO
 from urllib.parse import unquote
 
-import numpy as np
-from numpy.typing import NDArray
+from xopen import xopen
 
 from fwfm.errors import FwfmError
+from fwfm_export.data import foreign
 
 log = logging.getLogger(__name__)
 
 BLOCK = 4 << 20  # bytes read at a time
-LONGEST_LINE = 16 << 20
-LINE_END = re.compile(rb"\n|\r(?=[^\n])")
+ZIP_MAGIC = b"PK\x03\x04"
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 DATA_SUFFIXES = {".csv", ".tsv", ".txt", ".parquet", ".parq", ".pq", ".jsonl", ".ndjson", ".json", ".ffm"}
-DATA_SUFFIXES |= {".libffm", ".gz", ".bz2", ".xz", ""}
-DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh9": bz2, b"\xfd7zXZ": lzma}
+DATA_SUFFIXES |= {".libffm", ".gz", ".bz2", ".xz", ".zst", ".zip", ""}
+DATA_SUFFIXES |= {".orc", ".avro"}  # refused by name, where leaving them out would lose rows
+
+
+@contextmanager
+def _explaining_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each decompressor has errors of its own
+        raise FwfmError(f"{name} cannot be read; is it damaged or cut short? {error}") from None
+
+
+@dataclass(frozen=True)
+class Content:
+    """A file's bytes, decompressed."""
+
+    name: str
+    stream: IO[bytes]
+
+    def read(self, size: int = -1) -> bytes:
+        with _explaining_damage(self.name):
+            return self.stream.read(size)
 
 
 @dataclass
 class File:
+    """One stream of rows: a file, a pipe's copy, or a member of a zip archive."""
+
     name: str  # as the user knows it
     path: Path
-    partition: dict[str, str | None] = field(default_factory=dict)  # from folders named key=value
+    partition: dict[str, str | None]  # from folders named key=value
+    member: str | None = None
+    origin: "File | None" = None  # keeps a pipe's copy alive while its members are read
 
-    def spool(self, source: IO[bytes]) -> None:
-        """Reads from a private copy of `source` from now on."""
-        with tempfile.NamedTemporaryFile(prefix="fwfm-", delete=False) as copy:
-            weakref.finalize(self, Path(copy.name).unlink, missing_ok=True)
-            shutil.copyfileobj(source, copy)
-        self.path = Path(copy.name)
-
-    @contextmanager
-    def binary(self) -> Iterator[IO[bytes]]:
-        with self.path.open("rb") as stored:
-            start = stored.peek()
-            codec = next((codec for magic, codec in DECOMPRESSORS.items() if start.startswith(magic)), None)
-            try:
-                yield codec.open(stored) if codec else stored
-            except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
-                raise FwfmError(f"{self.name} cannot be read; is it damaged or cut short? {error}") from None
+    def copied(self, blocks: Iterable[bytes]) -> "File":
+        """A stand-in that holds `blocks`. It has no name on disk, so it cannot be left behind."""
+        copy = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the stand-in
+        file = File(self.name, Path(f"/dev/fd/{copy.fileno()}"), self.partition)
+        weakref.finalize(file, copy.close)
+        copy.writelines(blocks)
+        copy.flush()
+        return file
 
     @contextmanager
-    def text(self) -> Iterator["Text"]:
-        with self.binary() as data:
-            yield Text(self.name, data)
+    def stored(self) -> Iterator[IO[bytes]]:
+        # Opened by descriptor, so that xopen sees no name and goes by the content.
+        with os.fdopen(os.open(self.path, os.O_RDONLY), "rb") as stream:
+            stream.seek(0)
+            yield stream
 
-    def lines(self) -> Iterator[tuple[NDArray[np.int64], list[bytes]]]:
-        """Blocks of the lines that are not blank, with their numbers."""
-        with self.text() as text:
-            for first, block in text.blocks(BLOCK):
-                lines = block.splitlines()
-                kept = [index for index, line in enumerate(lines) if line and not line.isspace()]
-                if kept:
-                    yield first + np.array(kept), [lines[index] for index in kept]
+    @contextmanager
+    def content(self) -> Iterator[Content]:
+        with self.stored() as stream, ExitStack() as stack:
+            with _explaining_damage(self.name):
+                if self.member is not None:
+                    stream = stack.enter_context(zipfile.ZipFile(stream).open(self.member))
+                stream = stack.enter_context(xopen(stream, "rb", threads=0))
+            yield Content(self.name, stream)
 
+    def members(self) -> "list[File]":
+        """The data files within a zip archive. Any other file is its own only member."""
+        with self.stored() as stream, _explaining_damage(self.name):
+            if stream.read(len(ZIP_MAGIC)) != ZIP_MAGIC:
+                return [self]
+            entries = zipfile.ZipFile(stream).infolist()
+        foreign.refuse_archive(self.name, entries)
+        paths = sorted(PurePath(entry.filename) for entry in entries if not entry.is_dir())
+        paths = [path for path in paths if not any(map(_is_hidden, path.parts))]
+        if len(paths) > 1:
+            paths = [path for path in paths if _is_data(path)]
+        if not paths:
+            raise FwfmError(f"{self.name} holds no data files")
+        return [self._member(path) for path in paths]
 
-class Text:
-    """Hands out a UTF-8 file in whole lines, and counts them. It stays bytes, as the parsers take it."""
-
-    def __init__(self, name: str, stream: IO[bytes]) -> None:
-        self.name = name
-        self.line = 1  # the next to be read
-        self._stream = stream
-        self._ahead = stream.read(len(BOM_UTF8)).removeprefix(BOM_UTF8)
-
-    def read(self, size: int = 0) -> bytes:
-        """`size` bytes and the rest of their last line. Empty at the end of the file."""
-        data = self._ahead
-        while not (end := LINE_END.search(data, size)):
-            if len(data) - size > LONGEST_LINE:
-                self._refuse(data, f"longer than {LONGEST_LINE >> 20} MiB; is this a table?")
-            more = self._stream.read(max(size - len(data), len(data) - size) + 1024)
-            if not more:
-                break
-            data += more
-        cut = end.end() if end else len(data)
-        block, self._ahead = data[:cut], data[cut:]
-        try:
-            block.decode()
-        except UnicodeDecodeError as error:
-            self._refuse(block[: error.start], "not UTF-8 text; save the file as CSV in UTF-8, or as Parquet")
-        self.line += _count_line_ends(block)
-        return block
-
-    def _refuse(self, before: bytes, reason: str) -> NoReturn:
-        raise FwfmError(f"{self.name}, line {self.line + _count_line_ends(before)}: {reason}") from None
-
-    def blocks(self, size: int) -> Iterator[tuple[int, bytes]]:
-        """The rest of the file, each block with the number of its first line."""
-        while True:
-            line, block = self.line, self.read(size)
-            if not block:
-                return
-            yield line, block
+    def _member(self, path: PurePath) -> "File":
+        partition = self.partition | _partition(path)
+        return replace(self, name=f"{self.name}/{path}", partition=partition, member=str(path), origin=self)
 
 
-def _count_line_ends(block: bytes) -> int:
-    data = np.frombuffer(block, np.uint8)
-    ends = data == ord("\n")
-    if b"\r" in block:
-        ends |= (data == ord("\r")) & ~np.append(ends[1:], False)
-    return int(np.count_nonzero(ends))
+def blocks_of(stream: IO[bytes] | Content) -> Iterator[bytes]:
+    return iter(partial(stream.read, BLOCK), b"")
 
 
 def find_files(name: str) -> list[File]:
     """The files behind a file's or folder's name, a pattern, or "-" for standard input."""
     path = Path(name)
-    if name == "-":
-        return [_piped("standard input", sys.stdin.buffer)]
-    if path.is_file():
-        return [File(name, path)]
-    if path.is_dir():
-        return _in_folder(path)
-    if path.exists():
-        with path.open("rb") as pipe:
-            return [_piped(name, pipe)]
-    matches = sorted(glob.glob(name, recursive=True))  # noqa: PTH207 - Path.glob takes no absolute pattern
-    files = [File(match, Path(match)) for match in matches if Path(match).is_file()]
-    if not files:
-        raise FwfmError(f"{name}: no such file or folder")
-    return files
-
-
-def _piped(name: str, pipe: IO[bytes]) -> File:
     # A pipe can be read only once, and every file is read at least twice.
-    file = File(name, Path(name))
-    file.spool(pipe)
-    return file
+    if name == "-":
+        return File("standard input", path, {}).copied(blocks_of(sys.stdin.buffer)).members()
+    if path.exists() and not path.is_file() and not path.is_dir():
+        with path.open("rb") as pipe:
+            return File(name, path, {}).copied(blocks_of(pipe)).members()
+
+    paths = [path]
+    if not path.exists():
+        matches = sorted(glob.glob(name, recursive=True))  # noqa: PTH207 - Path.glob takes no absolute pattern
+        paths = [Path(match) for match in matches if Path(match).is_file()]
+    if not paths:
+        raise FwfmError(f"{name}: no such file or folder")
+    found = [file for each in paths for file in _files_under(each)]
+    if not found:
+        raise FwfmError(f"{name} holds no data files")
+    foreign.refuse_managed_tables({file.parent for file in found})
+    return [member for file in found for member in File(str(file), file, _partition(file)).members()]
 
 
-def _in_folder(folder: Path, partition: dict[str, str | None] | None = None) -> list[File]:
-    files = []
-    for path in sorted(folder.iterdir()):
-        key, equals, value = path.name.partition("=")
-        if path.name.startswith(".") or (path.name.startswith("_") and not equals):
-            continue  # _SUCCESS, checksums and unfinished parts
-        if path.is_dir():
-            inner = {unquote(key): None if value == HIVE_NULL else unquote(value)} if equals else {}
-            files += _in_folder(path, (partition or {}) | inner)
-        elif path.suffix.lower() in DATA_SUFFIXES:
-            files.append(File(str(path), path, partition or {}))
-        else:
-            log.info("%s is left out: its name is not that of a data file", path)
-    if not files and partition is None:
-        raise FwfmError(f"{folder} holds no data files")
-    return files
+def _files_under(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+        return
+    for entry in sorted(path.iterdir()):
+        if not _is_hidden(entry.name) and (entry.is_dir() or _is_data(entry)):
+            yield from _files_under(entry)
+
+
+def _is_hidden(name: str) -> bool:
+    """_SUCCESS, checksums and unfinished parts are no data."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _is_data(path: PurePath) -> bool:
+    if path.suffix.lower() not in DATA_SUFFIXES:
+        log.info("%s is left out: its name is not that of a data file", path)
+        return False
+    return True
+
+
+def _partition(path: PurePath) -> dict[str, str | None]:
+    pairs = (folder.split("=", 1) for folder in path.parent.parts if "=" in folder[1:])
+    return {unquote(key): None if value == HIVE_NULL else unquote(value) for key, value in pairs}

@@ -1,7 +1,9 @@
-"""JSON Lines: one object for each row, with the values that a request would carry."""
+"""JSON Lines, or one JSON array: an object for each row, with the values that a request would carry."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from operator import attrgetter
 from typing import Any
 
@@ -14,70 +16,156 @@ from fwfm.bundle.manifest import Field
 from fwfm.errors import BadValue, FwfmError
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.files import File
+from fwfm_export.data.lists import gathered
 from fwfm_export.data.names import fold
-from fwfm_export.data.source import Source, Wanted
+from fwfm_export.data.source import BATCH_CELLS, Source, Wanted
+from fwfm_export.data.text import NumberedLines, filled_lines, open_text
 
 MAX_KEYS = 10_000
+# Python's json module writes NaN, which is no JSON. Strings are matched so that none is changed.
+STRING_OR_NAN = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|NaN')
+CURE = "JSON Lines has one whole object on each line, and null for a missing value"
+
+KeyPath = tuple[str, ...]  # from a row down to one value
 
 
-def recognises(first_lines: list[str]) -> bool:
-    opens = re.match(r'\[?\s*\{\s*("|\}|$)', "".join(first_lines))
-    return bool(opens or re.fullmatch(r'\{\s*".*\}', first_lines[-1].strip()))
+def recognises(head: str) -> bool:
+    """The second line counts too, so that a stray first line is reported as such."""
+    second = "".join(head.lstrip().splitlines()[1:2]).strip()
+    return bool(re.match(r'\s*\[?\s*\{\s*("|\}|$)', head) or re.fullmatch(r'\{\s*".*\}', second))
 
 
 class JsonLines(Source):
+    """A nested key is a column with a dotted name."""
+
     sparse = True
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, head: str, encoding: str | None) -> None:
         self.file = file
-        keys: dict[str, None] = {}
-        known = self._row_type(keys, closed=True)
-        for numbers, lines in file.lines():  # a key may first appear on the last line
-            try:
-                self._decode(numbers, lines, known)
-            except FwfmError:  # a new key, or a fault that is found again here
-                for row in self._decode(numbers, lines, dict[str, msgspec.Raw]):
-                    keys.update(row)
-                if len(keys) > MAX_KEYS:
-                    raise FwfmError(
-                        f"{file.name} has over {MAX_KEYS} keys; each must name a column"
-                    ) from None
-                known = self._row_type(keys, closed=True)
-        if not keys:
+        self._plain = file
+        self._encoding = encoding
+        self._unit = "line"
+        if re.match(r"\s*\[\s*\{", head):
+            self._plain = file.copied(self._lines_of_array())
+            self._encoding = None
+            self._unit = "row"
+        self._paths: dict[KeyPath, None] = {}  # in the order of their first appearance
+        self._objects: set[KeyPath] = set()
+        self._lists: set[str] = set()
+        self.compound: set[str] = set()
+        self._find_keys()
+
+        # A key that is null where others have an object is no column of its own.
+        paths = [path for path in self._paths if path not in self._objects]
+        self.columns = list(dict.fromkeys(map(".".join, paths)))
+        if not self.columns:
             raise FwfmError(f"{file.name} holds only empty objects")
-        self.columns = list(keys)
-        spellings: dict[str, str] = {}
-        for key in keys:  # rows with the other spelling would pass for rows without a value
-            if (other := spellings.setdefault(fold(key), key)) != key:
-                raise FwfmError(f"{file.name} has both the keys {other!r} and {key!r}; use one spelling")
+        spellings: dict[str, KeyPath] = {}
+        for path in paths:  # rows with the other spelling would pass for rows without a value
+            other = spellings.setdefault(fold(".".join(path)), path)
+            if other != path:
+                first, second = (" > ".join(each) for each in (other, path))
+                raise FwfmError(f"{file.name} has both the keys {first!r} and {second!r}; use one spelling")
+        self._path_of = {".".join(path): path for path in paths}
+
+    def dtype(self, column: str) -> pl.DataType:
+        return pl.List(pl.String) if column in self._lists else pl.String()
 
     def read(self, wanted: Wanted) -> Iterator[Batch]:
-        row_type = self._row_type(wanted.columns, closed=False)
-        for numbers, lines in self.file.lines():
-            rows = self._decode(numbers, lines, row_type)
-            with Batch(pl.DataFrame(), self.file.name, numbers).locating():
-                columns = [
-                    _text(name, list(map(attrgetter(f"c{i}"), rows)), name in wanted.numeric)
-                    for i, name in enumerate(wanted.columns)
-                ]
-            yield Batch(pl.DataFrame(columns), self.file.name, numbers)
+        paths = {name: self._path_of[name] for name in wanted.columns}
+        keys = list(dict.fromkeys(path[0] for path in paths.values()))
+        row_type = self._struct(dict.fromkeys(keys, Any), closed=False)
+        size = max(BATCH_CELLS // len(paths), 1)
+        for all_numbers, lines in self._lines():
+            decoded = self._decoded(all_numbers, lines, row_type)
+            for start in range(0, len(lines), size):
+                rows = list(islice(decoded, size))
+                numbers = all_numbers[start : start + size]
+                columns = {}
+                with Batch(pl.DataFrame(), self.file.name, numbers, self._unit).locating():
+                    for name, (key, *inner) in paths.items():
+                        values = _descend(map(attrgetter(f"c{keys.index(key)}"), rows), inner)
+                        columns[name] = _column(name, values, name in wanted.numeric)
+                yield Batch(pl.DataFrame(columns), self.file.name, numbers, self._unit)
 
-    def _decode(self, numbers: NDArray[np.int64], lines: list[bytes], row_type: Any) -> list[Any]:
-        decode, rows = msgspec.json.Decoder(row_type).decode, []
+    def _find_keys(self) -> None:
+        """Reads the whole file, as a key may first appear on the last line."""
+        for numbers, lines in self._lines():
+            if self._holds_nothing_new(numbers, lines):
+                continue
+            for row in self._decoded(numbers, lines, dict[str, Any]):
+                self._note_keys(row, ())
+                if len(self._paths) > MAX_KEYS:
+                    raise FwfmError(f"{self.file.name} has over {MAX_KEYS} keys; each must name a column")
+
+    def _holds_nothing_new(self, numbers: NDArray[np.int64], lines: list[bytes]) -> bool:
+        """A quick test, after noting the first row's keys: most files have them all there."""
+        self._note_keys(next(self._decoded(numbers, lines, dict[str, Any])), ())
+        try:
+            deque(map(msgspec.json.Decoder(self._known_type(())).decode, lines), maxlen=0)
+        except (msgspec.DecodeError, RecursionError):
+            return False
+        return True
+
+    def _known_type(self, parent: KeyPath) -> Any:
+        """A struct that takes only what has been seen within `parent`."""
+        scalar = str | int | float | bool | None
+        types: dict[str, Any] = {}
+        for path in self._paths:
+            if path[:-1] != parent:
+                continue
+            if path in self._objects:
+                types[path[-1]] = self._known_type(path) | None
+            elif ".".join(path) in self.compound:
+                types[path[-1]] = msgspec.Raw
+            elif ".".join(path) in self._lists:
+                types[path[-1]] = list[scalar] | scalar
+            else:
+                types[path[-1]] = scalar
+        return self._struct(types, closed=True)
+
+    def _note_keys(self, row: dict[str, Any], parent: KeyPath) -> None:
+        for key, value in row.items():
+            path = (*parent, key)
+            self._paths[path] = None
+            if isinstance(value, dict):
+                self._objects.add(path)
+                self._note_keys(value, path)
+            elif isinstance(value, list):
+                self._lists.add(".".join(path))
+                if not {dict, list}.isdisjoint(map(type, value)):
+                    self.compound.add(".".join(path))
+
+    def _lines(self) -> Iterator[NumberedLines]:
+        for numbers, lines in filled_lines(self._plain, self._encoding):
+            if b"NaN" in b"".join(lines):
+                lines = [_without_nan(line) for line in lines]
+            yield numbers, lines
+
+    def _lines_of_array(self) -> Iterator[bytes]:
+        with open_text(self.file, self._encoding) as text:
+            whole = _without_nan(text.rest())
+        try:
+            rows = msgspec.json.decode(whole, type=list[msgspec.Raw])
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise FwfmError(f"{self.file.name} is no JSON array of objects: {error}") from None
+        for row in rows:
+            yield bytes(row).translate(None, b"\r\n") + b"\n"
+
+    def _decoded(self, numbers: NDArray[np.int64], lines: list[bytes], row_type: Any) -> Iterator[Any]:
+        decode = msgspec.json.Decoder(row_type).decode
+        line = b""
         try:
             for line in lines:
-                rows.append(decode(line))
+                yield decode(line)
         except (msgspec.DecodeError, RecursionError) as error:
-            raise FwfmError(
-                f"{self.file.name}, line {numbers[len(rows)]}: {error}; "
-                "JSON Lines has one whole object on each line, and null for a missing value"
-            ) from None
-        return rows
+            number = numbers[lines.index(line)]
+            raise FwfmError(f"{self.file.name}, {self._unit} {number}: {error}; {CURE}") from None
 
-    def _row_type(self, keys: Iterable[str], *, closed: bool) -> type:
-        """A struct of `keys`. A closed one refuses any other key, and leaves its values undecoded."""
-        names = {f"c{i}": key for i, key in enumerate(keys)}
-        fields: list[Any] = [(name, msgspec.Raw if closed else Any, None) for name in names]
+    def _struct(self, types: dict[str, Any], *, closed: bool) -> Any:
+        """A struct whose attributes c0, c1 and so on hold these keys. A closed one refuses any other key."""
+        names = {f"c{place}": key for place, key in enumerate(types)}
+        fields = [(name, types[key], None) for name, key in names.items()]
         try:
             return msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=closed, gc=False)
         except ValueError:
@@ -86,19 +174,43 @@ class JsonLines(Source):
             ) from None
 
 
-def _text(name: str, values: list[Any], numeric: bool) -> pl.Series:
+def _without_nan(text: bytes) -> bytes:
+    if b"NaN" not in text:
+        return text
+    return STRING_OR_NAN.sub(lambda match: match[1] or b"null", text)
+
+
+def _descend(values: Iterable[Any], keys: Sequence[str]) -> list[Any]:
+    found = list(values)
+    for key in keys:
+        found = [value.get(key) if isinstance(value, dict) else None for value in found]
+    return found
+
+
+def _column(name: str, values: list[Any], numeric: bool) -> pl.Series:
+    """Text, or lists of text if any value is a list."""
+    kinds = set(map(type, values))
+    if list not in kinds:
+        return _texts(name, values, kinds, numeric)
+    lists = [value if isinstance(value, list) else [value] for value in values]
+    members = list(chain.from_iterable(lists))
+    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    try:
+        texts = _texts(name, members, set(map(type, members)), numeric)
+    except BadValue as error:
+        row = int(np.searchsorted(np.cumsum(lengths), error.row or 0, "right"))
+        raise BadValue(name, row, error.reason) from None
+    return gathered(texts, np.repeat(np.arange(len(lists)), lengths), len(lists))
+
+
+def _texts(name: str, values: list[Any], kinds: set[type], numeric: bool) -> pl.Series:
     """Strings as they stand, and other values as the value rule spells them."""
-    kinds = set(map(type, values)) - {type(None)}
+    kinds = kinds - {type(None)}
     if kinds <= {str}:
-        return pl.Series(name, values, pl.String)
+        return pl.Series(values, dtype=pl.String)
     if kinds == {int} or (numeric and kinds <= {int, float}):
-        return pl.Series(name, [None if value is None else repr(value) for value in values], pl.String)
-    if kinds & {list, dict}:
-        row = next(row for row, value in enumerate(values) if isinstance(value, list | dict))
-        raise BadValue(name, row, "a list or an object is not one value; flatten the column or leave it out")
+        return pl.Series([None if value is None else repr(value) for value in values], dtype=pl.String)
     from fwfm.encoding.values import features  # most files never need its compiler
 
-    texts = features(Field(name=name), values)
-    return pl.Series(
-        name, [v if v is None or type(v) is str else t for v, t in zip(values, texts, strict=True)]
-    )
+    spelt = zip(values, features(Field(name=name), values), strict=True)
+    return pl.Series([value if value is None or type(value) is str else text for value, text in spelt])

@@ -4,12 +4,14 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
 from fwfm.errors import FwfmError
+from fwfm_export.data.names import LABEL_NAMES, fold
 
 SEPARATORS = "\t;|\x01,"  # a tie goes to the first: values hold commas more often than tabs
 SAMPLE_ROWS = 200
@@ -21,6 +23,8 @@ HASH = re.compile(r"[0-9a-f]{8}")
 
 @dataclass(frozen=True)
 class Layout:
+    """How a file's lines divide into cells, and where its rows begin."""
+
     separator: str
     names: tuple[str, ...]  # one for each cell of a row; "" for a column with neither name nor values
     header_line: int = 0  # 0 if there is none
@@ -30,6 +34,8 @@ class Layout:
 
 
 class Row(NamedTuple):
+    """One record of the file's head."""
+
     first_line: int
     last_line: int
     cells: list[str]  # stripped
@@ -44,8 +50,11 @@ class Row(NamedTuple):
         return [bool(VALUE.fullmatch(cell)) for cell in self.cells]
 
 
-def find_layout(file: str, head: str) -> Layout:
+def find_layout(file: str, head: str, given_names: Sequence[str] = ()) -> Layout:
+    """`given_names` are for a file with no header."""
     splits = {separator: _rows(head, separator) for separator in SEPARATORS if separator in head}
+    if given_names and not _has_header_of(given_names, splits):
+        return _headerless(file, head, splits, given_names)
     for separator, rows in splits.items():
         if rows and (criteo := _criteo(separator, rows)):
             return criteo
@@ -54,10 +63,10 @@ def find_layout(file: str, head: str) -> Layout:
         raise FwfmError(f"{file}: found no row of column names at its start")
     header = _header(rows)
     below = rows[rows.index(header) + 1 :]
-    like_data = any(header.values) and any(row.values == header.values for row in below)
-    if not _numbered(header) and (like_data or 2 * sum(header.values) > header.filled):
+    if not _holds_names(header, below):
         raise FwfmError(
-            f"{file}, line {header.first_line}: values where column names belong; add a header row"
+            f"{file}, line {header.first_line}: values where column names belong; "
+            "add a header row, or give the names as --columns A,B,C"
         )
     names = tuple(
         name or (f"column_{i + 1}" if any(any(row.cells[i : i + 1]) for row in below) else "")
@@ -66,6 +75,49 @@ def find_layout(file: str, head: str) -> Layout:
     written = io.StringIO(head, newline="").readlines()[header.first_line - 1]
     padded = written.count(separator + " ") >= len(names) - 1 > 0
     return Layout(separator, names, header.first_line, header.last_line + 1, padded)
+
+
+def _has_header_of(names: Sequence[str], splits: dict[str, list[Row]]) -> bool:
+    """Whether a file has a header after all, as one of several may."""
+    folded = set(map(fold, names))
+    firsts = (row for rows in splits.values() for row in rows[:5])
+    return any(2 * len(folded.intersection(map(fold, row.cells))) > len(folded) for row in firsts)
+
+
+def _headerless(file: str, head: str, splits: dict[str, list[Row]], names: Sequence[str]) -> Layout:
+    splits = splits | {" ": _rows(head, " ")}
+    if len(names) == 1:
+        return Layout(",", tuple(names))
+    widths = {separator: _width(rows) for separator, rows in splits.items()}
+    for separator, (width, _) in widths.items():
+        trailing = width == len(names) + 1 and not any(row.cells[-1] for row in splits[separator])
+        if width == len(names) or trailing:
+            padded = head.count(separator + " ") == head.count(separator)
+            return Layout(separator, (*names, "")[:width], padded=padded)
+    found, _ = _width(_best_split(head, splits)[1])
+    raise FwfmError(f"{file} has {found} cell(s) in a row, and --columns gives {len(names)} names")
+
+
+def _holds_names(header: Row, below: list[Row]) -> bool:
+    """Whether a row names the columns, and is not the first of the data. Names may be numbers."""
+    if _numbered(header):
+        return True
+    rows = [row for row in below if len(row.cells) == len(header.cells) and row.cells != header.cells]
+    columns = [[row.cells[place] for row in rows] for place in range(len(header.cells))]
+    recurring = sum(bool(cell) and cell in column for cell, column in zip(header.cells, columns, strict=True))
+    if recurring > 1 and 2 * recurring > header.filled:
+        return False
+    if not any(header.values):
+        return True
+    if not recurring and not LABEL_NAMES.isdisjoint(map(fold, header.cells)):
+        return True
+    if any(row.values == header.values for row in below):
+        return False
+    above_words = any(
+        is_number and len(column) > 2 and not any(map(VALUE.fullmatch, column))
+        for is_number, column in zip(header.values, columns, strict=True)
+    )
+    return 2 * sum(header.values) <= header.filled or (above_words and not recurring)
 
 
 def _criteo(separator: str, rows: list[Row]) -> Layout | None:

@@ -1,6 +1,7 @@
-"""libffm's text format: `label field:index:value ...`, with at most one feature for each field.
+"""libffm's text format: `label field:index:value ...`, where the label may be left out.
 
-Field 3 becomes the column `field_3`, holding the index. Read as a number, it holds the value instead.
+Field 3 becomes the column `field_3`, holding the index, or a list of them where the field has several
+features. Read as a number, it holds the value instead.
 """
 
 import logging
@@ -14,13 +15,17 @@ from fwfm.bundle.manifest import MAX_FIELDS
 from fwfm.errors import FwfmError
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.files import File
+from fwfm_export.data.lists import gathered
 from fwfm_export.data.source import Source, Wanted
+from fwfm_export.data.text import filled_lines
 
 log = logging.getLogger(__name__)
 
 LABEL = "label"
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-LINE = rf"^{_NUMBER}(?:[ \t]+[0-9]{{1,9}}:[0-9]{{1,20}}:{_NUMBER})*$"
+_FEATURE = rf"[0-9]{{1,9}}:[0-9]{{1,20}}:{_NUMBER}"
+LINE = rf"^(?:{_NUMBER}|{_FEATURE})(?:[ \t]+{_FEATURE})*$"
+LEADING_LABEL = r"^([^\s:]+)(?:\s|$)"
 FEATURE = pl.Schema({"field": pl.Int32, "index": pl.UInt64, "value": pl.Float64})
 SPACES_TO_LINES = bytes.maketrans(b" \t", b"\n\n")
 
@@ -30,20 +35,28 @@ def recognises(first_lines: list[str]) -> bool:
 
 
 class Libffm(Source):
+    """The whole file is read once beforehand, to find its fields and which of them are numbers."""
+
     sparse = True
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, encoding: str | None) -> None:
         self.file = file
+        self._encoding = encoding
+        labelled = False
         # The least and the greatest of a field's indices and values tell whether they vary.
-        extremes = (
-            features.group_by("field").agg(extreme(pl.col("index", "value")))
-            for _, features in self._parse()
-            for extreme in (pl.Expr.min, pl.Expr.max)
-        )
+        extremes = []
+        for batch, features in self._parse():
+            labelled |= batch.frame[LABEL].null_count() < len(batch.frame)
+            by_field = features.group_by("field")
+            extremes += [
+                by_field.agg(pl.col("index", "value").min()),
+                by_field.agg(pl.col("index", "value").max()),
+            ]
         fields = pl.concat(extremes).group_by("field").agg(pl.all().n_unique() > 1).sort("field")
         if len(fields) > MAX_FIELDS:
             raise FwfmError(f"{file.name} has {len(fields)} fields; a model takes at most {MAX_FIELDS}")
-        self.columns = [LABEL, *map(_name, fields["field"])]
+        self.columns = [LABEL] if labelled else []
+        self.columns += map(_name, fields["field"])
         self.numeric = [_name(field) for field, index, value in fields.rows() if value and not index]
         self._weighted = {_name(field) for field, index, value in fields.rows() if value and index}
 
@@ -55,45 +68,45 @@ class Libffm(Source):
         for batch, features in self._parse():
             parts = features.partition_by("field", as_dict=True)
             found = {_name(field): part for (field,), part in parts.items()}
-            rows, columns, repeats = len(batch.frame), {LABEL: batch.frame[LABEL]}, {}
+            columns = {LABEL: batch.frame[LABEL]}
             for name in names:
                 part = found.get(name, features.clear())
-                if name not in wanted.numeric:
-                    part = part.filter(part["value"] != 0)  # a feature that weighs nothing is absent
-                values = part["value" if name in wanted.numeric else "index"]
-                column = pl.repeat(None, rows, dtype=values.dtype, eager=True)
-                columns[name] = column.scatter(part["row"], values).cast(pl.String)
-                if len(again := part["row"].filter(part["row"].diff() == 0)):
-                    repeats[name] = again[0]
-            if repeats:
-                name = min(repeats, key=repeats.__getitem__)
-                raise FwfmError(
-                    f"{batch.where(repeats[name])}: {name} has several features, and a model takes one per "
-                    f"field; keep one, or train with --ignore {','.join(repeats)}"
-                )
+                columns[name] = _column(part, len(batch.frame), name in wanted.numeric)
             yield Batch(pl.DataFrame(columns), batch.file, batch.lines)
-        if weighted := [name for name in names if name in self._weighted and name not in wanted.numeric]:
+        weighted = [name for name in names if name in self._weighted and name not in wanted.numeric]
+        if weighted:
             self._weighted -= set(weighted)  # said once
             log.warning("%s: %s read by index; the values are not used", self.file.name, ", ".join(weighted))
 
     def _parse(self) -> Iterator[tuple[Batch, pl.DataFrame]]:
         """Each block's labels, and its features as rows of (field, index, value, row)."""
-        for numbers, lines in self.file.lines():
+        for numbers, lines in filled_lines(self.file, self._encoding):
             text = pl.Series(lines, dtype=pl.Binary).cast(pl.String).str.strip_chars()
-            batch = Batch(text.str.extract(r"^(\S+)").to_frame(LABEL), self.file.name, numbers)
-            if (bad := ~text.str.contains(LINE)).any():
+            batch = Batch(text.str.extract(LEADING_LABEL).to_frame(LABEL), self.file.name, numbers)
+            bad = ~text.str.contains(LINE)
+            if bad.any():
                 raise FwfmError(
                     f"{batch.where(bad.arg_true()[0])}: not of the form `label field:index:value ...`"
                 )
-            tokens = text.str.replace(r"^\S+", "").str.join("").item().encode().translate(SPACES_TO_LINES)
+            tokens = text.str.replace(LEADING_LABEL, "").str.join(" ").item().encode()
             try:
                 features = pl.read_csv(
-                    b"field:index:value" + tokens, separator=":", schema=FEATURE
+                    b"field:index:value\n" + tokens.translate(SPACES_TO_LINES), separator=":", schema=FEATURE
                 ).drop_nulls()
             except pl.exceptions.ComputeError:
                 raise FwfmError(f"{batch.where(0)} or after: an index does not fit in 64 bits") from None
             counts = text.str.count_matches(":", literal=True).to_numpy() // 2
             yield batch, features.with_columns(row=np.repeat(np.arange(len(text)), counts))
+
+
+def _column(features: pl.DataFrame, rows: int, numeric: bool) -> pl.Series:
+    if not numeric:
+        features = features.filter(pl.col("value") != 0)  # a feature that weighs nothing is absent
+    values = features["value" if numeric else "index"].cast(pl.String)
+    if (features["row"].diff() == 0).any():
+        return gathered(values, features["row"].to_numpy(), rows)
+    places = pl.repeat(None, rows, dtype=pl.Int64, eager=True)
+    return values.gather(places.scatter(features["row"], np.arange(len(values))))
 
 
 def _name(field: int) -> str:

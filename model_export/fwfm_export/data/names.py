@@ -8,11 +8,25 @@ from functools import lru_cache
 
 from fwfm.errors import FwfmError
 
+# Both are for folded names.
+LABEL_NAMES = frozenset(
+    ["label", "labels", "click", "clicks", "clicked", "isclick", "isclicked", "clk", "target", "y"]
+)
+WEIGHT_NAME = re.compile(
+    r"((row|sample|sampling|instance|example|importance)?(weight|wt|wgt)s?|w|(row)?(count|cnt)s?"
+    r"|(n|num)?(impressions|imps|impr)(count)?|impression(count|cnt))"
+)
+
 
 @lru_cache(maxsize=1 << 14)
 def fold(name: str) -> str:
     """What is left of a column's name without letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def words(name: str) -> list[str]:
+    """`eventTime_ms` is event, time and ms."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 def matching(name: str, columns: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from fwfm.bundle.manifest import Field
 from fwfm.errors import BadValue
 
 _SPACES = " \u00a0\u202f'’"  # between thousands
@@ -12,22 +13,20 @@ def _number(decimal: str, thousands: str) -> str:
     return rf"^[-+]?{whole}([{decimal}][0-9]+)?([eE][-+]?[0-9]+)?$"
 
 
-STYLES = WITH_COMMA, WITH_POINT = _number(",", "."), _number(".", ",")
+WITH_COMMA = _number(",", ".")
+WITH_POINT = _number(".", ",")
 
 
-def are_numbers_with_commas(column: pl.Series) -> bool:
-    """Whether all values are numbers, and some hold a comma."""
-    if column.dtype != pl.String:
-        return False
-    text = column.alias("").str.strip_chars()
-    return bool(text.str.contains(",").any() and any(text.str.contains(style).all() for style in STYLES))
+def without_unit(column: pl.Series, unit: str) -> pl.Series:
+    return column.str.replace(rf"\s*{pl.escape_regex(unit)}\s*", "")
 
 
 class NumberStyle:
     """Respells one column of one file. 1,234 is read by the mark that the column's other numbers use."""
 
-    def __init__(self, name: str, doubt_points: bool) -> None:
-        self.name = name
+    def __init__(self, field: Field, doubt_points: bool) -> None:
+        self.name = field.name
+        self.unit = field.unit
         self.doubt_points = doubt_points  # whether 1.234 beside whole numbers is as likely a thousand
         self.marks: set[str] = set()  # the decimal marks that numbers so far have proved
         self.assumed: str | None = None  # a number like 1.234, read by its point before any proof
@@ -35,6 +34,8 @@ class NumberStyle:
     def mend(self, column: pl.Series) -> pl.Series:
         if column.dtype != pl.String:
             return column
+        if self.unit:
+            column = without_unit(column, self.unit)
         plain = column.cast(pl.Float64, strict=False).null_count() == column.null_count()
         if (
             plain

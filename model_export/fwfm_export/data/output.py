@@ -14,11 +14,12 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from fwfm.errors import FwfmError
+from fwfm_export.data.lists import joined
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 ROW_GROUP = 1 << 17
 FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
-NEGATIVE_NUMBER = r"^-\d+(\.\d+)?([eE][-+]?\d+)?$"
+HARMLESS = r"^-([A-Za-z0-9_-]*|\d+(\.\d+)?([eE][-+]?\d+)?)$"  # an id or a negative number can call nothing
 
 
 def write_frames(frames: Iterable[pl.DataFrame], out: str | os.PathLike[str]) -> None:
@@ -81,6 +82,8 @@ def _csv(frame: pl.DataFrame, separator: str) -> bytes:
 
 def _inert(column: pl.Series) -> pl.Series:
     """Puts an apostrophe before text that a spreadsheet would run as a formula."""
+    if isinstance(column.dtype, pl.List) and not column.dtype.inner.is_nested():
+        column = joined(column)
     if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):
         raise FwfmError(f"CSV cannot hold the column {column.name!r} ({column.dtype}); write a .parquet file")
     if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
@@ -89,7 +92,7 @@ def _inert(column: pl.Series) -> pl.Series:
     formula = text.str.contains(FORMULA)
     if not formula.any():
         return text
-    formula &= ~text.str.contains(NEGATIVE_NUMBER)
+    formula &= ~text.str.contains(HARMLESS)
     return pl.select(pl.when(formula).then("'" + text).otherwise(text)).to_series()
 
 
@@ -103,6 +106,9 @@ def _write_parquet(frames: Iterator[pl.DataFrame], sink: IO[bytes]) -> None:
         except Exception as error:  # Polars would wrap it in an error of its own
             failures.append(error)
 
-    register_io_source(source, schema=first.schema).sink_parquet(sink, row_group_size=ROW_GROUP)
+    try:
+        register_io_source(source, schema=first.schema).sink_parquet(sink, row_group_size=ROW_GROUP)
+    except pl.exceptions.PolarsError as error:
+        raise FwfmError(f"cannot write the Parquet file: {error}") from None
     if failures:
         raise failures[0]

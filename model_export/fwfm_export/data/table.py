@@ -1,49 +1,72 @@
 """Any number of files, in any mix of formats, as one table whose columns go by name."""
 
+import logging
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 
 import polars as pl
 
+from fwfm.bundle.manifest import Field
 from fwfm.errors import FwfmError
-from fwfm_export.data import jsonl, libffm, parquet
+from fwfm_export.data import foreign, jsonl, libffm, lists, parquet, text
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.delimited import Delimited
 from fwfm_export.data.files import File, find_files
-from fwfm_export.data.names import matching, resolve
-from fwfm_export.data.numbers import NumberStyle, are_numbers_with_commas
+from fwfm_export.data.names import fold, matching, resolve
+from fwfm_export.data.numbers import NumberStyle
+from fwfm_export.data.options import DataOptions
 from fwfm_export.data.source import Source, Wanted
 
+log = logging.getLogger(__name__)
+
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Spellings = dict[str, str | None]  # each name as one file spells it; None where a sparse file never has it
 
-HEAD = 1 << 16  # bytes that decide a text file's format
+HEAD = 1 << 16  # bytes that decide a file's format
 
 
-def open_table(paths: Paths, *, null_token: str | None = None) -> "Table":
-    """Opens files, folders or patterns. A cell that equals `null_token` is missing."""
+def open_table(paths: Paths, options: DataOptions | None = None) -> "Table":
+    """Opens files, folders or patterns. Empty files, which Spark leaves among its parts, are passed over."""
     names = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not names:
         raise FwfmError("no data files were given")
+    options = options or DataOptions()
     files = [file for name in names for file in find_files(os.fspath(name))]
-    return Table([_open_source(file) for file in files], null_token)
+    opened = [_open_source(file, options) for file in files]
+    empty = [file.name for file, source in zip(files, opened, strict=True) if source is None]
+    if len(empty) == len(files):
+        raise FwfmError(f"{empty[0]} is empty")
+    if empty:
+        log.info("%d empty file(s) passed over, from %s", len(empty), empty[0])
+    return Table([source for source in opened if source], options)
 
 
-def _open_source(file: File) -> Source:
-    with file.binary() as data:
-        start = data.read(len(parquet.MAGIC))
-    if start == parquet.MAGIC:
+def _open_source(file: File, options: DataOptions) -> Source | None:
+    """None for an empty file."""
+    with file.content() as data:
+        start = data.read(HEAD)
+    if start.startswith(parquet.MAGIC):
         return parquet.Parquet(file)
-    with file.text() as text:
-        head = text.read(HEAD).decode()
-    if not head.strip():
-        raise FwfmError(f"{file.name} is empty")
+    foreign.refuse_binary(file.name, start)
+    with text.open_text(file, options.encoding) as stream:
+        opening = stream.start(HEAD)
+    if jsonl.recognises(opening):  # before any line is read, as an array may be one long line
+        return jsonl.JsonLines(file, opening, options.encoding)
+
+    with text.open_text(file, options.encoding) as stream:
+        head = stream.read(HEAD).decode()
     first_lines = head.strip().splitlines()[:2]  # two, so that a stray first line is reported as such
-    if jsonl.recognises(first_lines):
-        return jsonl.JsonLines(file)
-    return libffm.Libffm(file) if libffm.recognises(first_lines) else Delimited(file, head)
+    if first_lines in ([], ["[]"]):
+        return None
+    if "\0" in first_lines[0]:
+        raise FwfmError(f"{file.name} is not text in UTF-8; {text.CURE}")
+    if libffm.recognises(first_lines):
+        return libffm.Libffm(file, options.encoding)
+    if not options.columns:
+        foreign.refuse_text(file.name, first_lines)
+    return Delimited(file, head, options)
 
 
 def _columns(source: Source) -> list[str]:
@@ -51,18 +74,24 @@ def _columns(source: Source) -> list[str]:
 
 
 class Table:
-    def __init__(self, sources: Sequence[Source], null_token: str | None = None) -> None:
+    """The rows of several files, one file after another."""
+
+    def __init__(self, sources: Sequence[Source], options: DataOptions) -> None:
         self.sources = sources
-        self.null_token = null_token
-        self.name = sources[0].file.name + (f" and {len(sources) - 1} more" if sources[1:] else "")
+        self.options = options
+        self.name = sources[0].file.name
+        if len(sources) > 1:
+            self.name += f" and {len(sources) - 1} more"
         self.columns: list[str] = []  # of all files, as the first to have each spells it
+        self._folded: set[str] = set()
         for source in sources:
             self.columns += [name for name in dict.fromkeys(_columns(source)) if name not in self]
-        declared = {name for source in sources for name in source.numeric}
-        self.numeric = [name for name in self.columns if name in declared]
+            self._folded.update(map(fold, _columns(source)))
+        self.numeric = {name for source in sources for name in source.numeric}
+        self.compound = {name for source in sources for name in source.compound}
 
     def __contains__(self, name: str) -> bool:
-        return bool(matching(name, self.columns))
+        return fold(name) in self._folded
 
     def resolve(self, name: str) -> str:
         """The column that `name` means, whatever its letter case and spaces."""
@@ -73,33 +102,33 @@ class Table:
         dtypes = {source.dtype(self._spellings(source, [name])[name] or name) for source in self.sources}
         return dtypes.pop() if len(dtypes) == 1 else pl.String()
 
-    def with_decimal_commas(self, names: Sequence[str]) -> list[str]:
-        """Those of `names` whose first rows are numbers such as 12,5 or 1,234.5."""
-        found: set[str] = set()
-        for source in [self.sources[0], *(each for each in self.sources[1:] if each.continental)]:
-            for batch in islice(self._read(source, self._spellings(source, names), (), False), 1):
-                found |= {column.name for column in batch.frame if are_numbers_with_commas(column)}
-        return [name for name in names if name in found]
+    def only_locates(self, name: str) -> bool:
+        """Whether a column is just a key=value folder on the way to the files, and tells none apart."""
+        if any(name in source.columns for source in self.sources):
+            return False
+        partitions = [source.file.partition for source in self.sources]
+        return any(name not in each for each in partitions) or len({each[name] for each in partitions}) == 1
 
     def batches(
-        self, names: Sequence[str], *, numeric: Collection[str] = (), keep_empty: bool = False
+        self, names: Sequence[str] = (), *, fields: Sequence[Field] = (), keep_empty: bool = False
     ) -> Iterator[Batch]:
         """All rows in order, under exactly these names. A file that lacks one is refused before any is read.
 
-        Columns in `numeric` get decimal points. A row of bare separators is skipped unless `keep_empty`.
+        The columns `names` come as they are, and those of `fields` ready for the value rule.
+        A row of bare separators is skipped unless `keep_empty`.
         """
-        plans = [(source, self._spellings(source, names)) for source in self.sources]
-        return (batch for plan in plans for batch in self._read(*plan, numeric, keep_empty))
+        by_name = {field.name: field for field in fields}
+        plans = [(source, self._spellings(source, [*by_name, *names])) for source in self.sources]
+        return (batch for plan in plans for batch in self._read(*plan, by_name, keep_empty))
 
-    def _spellings(self, source: Source, names: Sequence[str]) -> dict[str, str | None]:
-        """Each name as this file spells it, or None where a sparse file never gives it a value."""
+    def _spellings(self, source: Source, names: Sequence[str]) -> Spellings:
         columns = _columns(source)
-        spellings = {
-            name: None
-            if source.sparse and not matching(name, columns) and (name in self or source.implies(name))
-            else resolve(name, columns, source.file.name)
-            for name in names
-        }
+        spellings: Spellings = {}
+        for name in names:
+            if source.sparse and not matching(name, columns) and (name in self or source.implies(name)):
+                spellings[name] = None
+            else:
+                spellings[name] = resolve(name, columns, source.file.name)
         uses = Counter(spellings.values())
         for name, column in spellings.items():
             if column and column != name and uses[column] > 1:  # "Site" cannot be "site" as well
@@ -107,37 +136,49 @@ class Table:
         return spellings
 
     def _read(
-        self, source: Source, spellings: dict[str, str | None], numeric: Collection[str], keep_empty: bool
+        self, source: Source, spellings: Spellings, fields: Mapping[str, Field], keep_empty: bool
     ) -> Iterator[Batch]:
         stored = {name: column for name, column in spellings.items() if column and column in source.columns}
+        styles = {
+            name: NumberStyle(field, source.continental or name in source.numeric)
+            for name, field in fields.items()
+            if field.kind == "numeric"
+        }
         wanted = Wanted(
             list(dict.fromkeys(stored.values())) or source.columns[:1],
-            {column for name, column in stored.items() if name in numeric},
+            {column for name, column in stored.items() if name in styles},
             keep_empty,
         )
-        styles = {
-            name: NumberStyle(name, source.continental or name in source.numeric)
-            for name in spellings
-            if name in numeric
-        }
         for batch in source.read(wanted):
             rows = len(batch.frame)
             columns = {}
             for name, spelling in spellings.items():
                 if name in stored:
-                    column = batch.frame.get_column(stored[name])
+                    # Nameless, as Polars takes names such as "*" for patterns.
+                    column = batch.frame.get_column(stored[name]).alias("")
                 else:
                     value = source.file.partition.get(spelling or "")
                     column = pl.repeat(value, rows, dtype=pl.String, eager=True)
-                # Nameless, as Polars takes names such as "*" for patterns.
-                column = self._blank_null_token(column.alias(""))
-                with batch.locating():
-                    columns[name] = styles[name].mend(column) if name in styles else column
+                if name in fields:
+                    with batch.locating():
+                        column = self._prepared(column, fields[name], styles.get(name))
+                columns[name] = column
             if rows:
                 yield replace(batch, frame=pl.DataFrame(columns))
 
-    def _blank_null_token(self, column: pl.Series) -> pl.Series:
-        if self.null_token is None or column.dtype.is_nested() or column.dtype == pl.Binary:
+    def _prepared(self, column: pl.Series, field: Field, style: NumberStyle | None) -> pl.Series:
+        """Undoes what belongs to the file: its null token, and its way of writing numbers and lists."""
+        token = self.options.null_token
+        if token is not None and not column.dtype.is_nested():
+            is_null = (column.cast(pl.String).str.strip_chars() == token).fill_null(False)
+            column = column.set(is_null, None) if is_null.any() else column
+        if style:
+            return style.mend(column)
+        if not field.is_list or column.dtype != pl.String:
             return column
-        is_null = column.cast(pl.String).str.strip_chars() == self.null_token
-        return column.set(is_null.fill_null(False), None) if is_null.any() else column
+        if lists.are_printed_arrays(column):
+            return lists.parse_printed_arrays(column)
+        for name, separator in self.options.lists.items():
+            if fold(name) == fold(field.name) and separator != field.separator:
+                return column.str.split(separator)
+        return column

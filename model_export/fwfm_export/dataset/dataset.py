@@ -7,170 +7,137 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fwfm.bundle.manifest import Field, Manifest
-from fwfm.encoding.encoded import Encoded
+from fwfm.bundle.manifest import Manifest
 from fwfm.encoding.vocabulary import Vocabulary
-from fwfm.errors import BadValue, FwfmError
-from fwfm.outcomes import Outcomes
+from fwfm.errors import FwfmError
 from fwfm_export.data import Paths, Table, open_table
+from fwfm_export.data.outcomes import find_outcome_columns
 from fwfm_export.dataset import split
-from fwfm_export.dataset.columns import Column, Encoder
+from fwfm_export.dataset.columns import Column, settle_columns
+from fwfm_export.dataset.coverage import Coverage, measure_coverage, warn_of_nulls
+from fwfm_export.dataset.log import ClickLog, Part
 from fwfm_export.dataset.plan import Plan, make_plan
-from fwfm_export.dataset.reading import RawRows
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.dataset.scratch import Scratch, open_scratch
-from fwfm_export.examples import Examples
 from fwfm_export.training.options import Options
 
-log = logging.getLogger(__name__)
-
-Tables = dict[str, Table]  # by role: "train", and any "valid" and "test"
-Parts = dict[str, NDArray[np.int64]]  # each role's rows
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Dataset:
-    table: Table
-    vocabulary: Vocabulary
-    label: str
+    """The examples that train, stop and test a model, and the log that more can be made from."""
+
+    log: ClickLog  # DATA
+    train_part: Part
+    held_out: Part | None  # None if validation has files of its own
+    vocabulary: Vocabulary  # of `train_part`
     ignored: list[str]
     min_count: int
-    train: StoredExamples
+    train: StoredExamples  # in random order
     valid: StoredExamples
     test: StoredExamples | None
-    null_in_training: list[float]  # each field's share of rows at NULL
-    null_ratio: dict[str, float]  # of validation values outside the vocabulary
-    missing_ratio: dict[str, float]
+    coverage: Coverage  # of the validation rows
 
 
 @contextmanager
 def open_dataset(
     data: Paths, valid: Paths | None, test: Paths | None, options: Options, like: Manifest | None
 ) -> Iterator[Dataset]:
-    tables = {
-        role: open_table(paths, null_token=options.null_token)
-        for role, paths in {"train": data, "valid": valid, "test": test}.items()
-        if paths is not None
-    }
-    plan = make_plan(tables["train"], options, like)
-    for table in tables.values():
-        table.batches([*plan.columns, plan.label])  # refuses an absent column before the long read
-    with open_scratch() as encoded:
-        with open_scratch() as as_read:
-            raw = RawRows(as_read, plan.label)
-            try:
-                parts = _read_and_split(raw, tables, plan, options)
-                dataset = _encode(raw, parts, tables, plan, options, encoded)
-            except BadValue as error:
-                place = raw.where(error.row or 0)
-                raise FwfmError(f"{place}, column {error.field!r}: {error.reason}") from None
-        del parts
-        yield dataset
-
-
-def _read_and_split(raw: RawRows, tables: Tables, plan: Plan, options: Options) -> Parts:
-    """The rows for training, in random order, then for validation and any for testing."""
+    table = open_table(data, options)
+    # These are opened first, so that a mistyped name shows before the long read.
+    valid_table = _open_other(valid, options)
+    test_table = _open_other(test, options)
+    plan = make_plan(table, options, like)
     random = np.random.default_rng(options.seed)
-    timed = [plan.time_column] if plan.time_column and "valid" not in tables else []
-    train = raw.add(tables["train"], list(dict.fromkeys([*plan.columns, *timed])), plan.numeric)
-    labels, least = raw.labels, 1 if "valid" in tables else 2
-    split.require_both_classes(labels, f"the rows of {tables['train'].name}", least)
-    parts = {role: raw.add(tables[role], list(plan.columns), plan.numeric) for role in list(tables)[1:]}
 
-    if "valid" in tables:
-        source = tables["valid"].name
+    with open_scratch() as scratch:
+        log = ClickLog(scratch, table, list(plan.fields.values()), plan.outcome_columns, plan.time_column)
+        train_part, held_out = _parts(log, valid_table, options.downsample, random)
+        # 2 for small logs, and near the paper's 20 for its 27 million rows.
+        min_count = options.min_count or max(round(math.sqrt(train_part.outcomes.logged.sum()) / 300), 2)
+        columns, ignored = _columns(log, plan, train_part, min_count)
+        vocabulary = Vocabulary.build([each.field for each in columns], [each.features for each in columns])
+        logger.info(
+            "%d fields, %s features (--min-count %d)", len(columns), f"{vocabulary.size:,}", min_count
+        )
+
+        def stored(
+            source: ClickLog, part: Part, shuffle: np.random.Generator | None = None
+        ) -> StoredExamples:
+            return StoredExamples(scratch, source.examples(vocabulary, part), len(part), shuffle)
+
+        valid_log = log if valid_table is None else _read_other(scratch, valid_table, log, vocabulary)
+        valid_part = valid_log.all if held_out is None else held_out
+        test_log = None if test_table is None else _read_other(scratch, test_table, log, vocabulary)
+        train = stored(log, train_part, random)
+        coverage = measure_coverage(valid_log, valid_part, vocabulary)
+        warn_of_nulls(coverage, vocabulary, train)
+        yield Dataset(
+            log=log,
+            train_part=train_part,
+            held_out=held_out,
+            vocabulary=vocabulary,
+            ignored=ignored,
+            min_count=min_count,
+            train=train,
+            valid=stored(valid_log, valid_part),
+            test=None if test_log is None else stored(test_log, test_log.all),
+            coverage=coverage,
+        )
+
+
+def _open_other(paths: Paths | None, options: Options) -> Table | None:
+    """--valid and --test files are taken as unsampled, and may be raw where DATA is weighted or counted."""
+    if paths is None:
+        return None
+    unweighted = {"label": None, "weight": None, "impressions": None, "sampled_at": 1.0}
+    return open_table(paths, options.model_copy(update=unweighted))
+
+
+def _read_other(scratch: Scratch, table: Table, data: ClickLog, vocabulary: Vocabulary) -> ClickLog:
+    names = [field.name for field in vocabulary.fields]
+    outcome_columns = find_outcome_columns(table, data.outcome_columns, skip=names)
+    return ClickLog(scratch, table, vocabulary.fields, outcome_columns)
+
+
+def _parts(
+    log: ClickLog, valid: Table | None, downsample: float, random: np.random.Generator
+) -> tuple[Part, Part | None]:
+    split.require_both_classes(log.all.outcomes, f"the rows of {log.table.name}", 1 if valid else 2)
+    held_out = None
+    if valid:
+        train = log.all
+        validation = f"validation on {valid.name}"
     else:
-        held = split.latest_rows(raw, timed[0], len(train)) if timed else split.random_rows(labels, random)
-        train, parts["valid"] = train[~held], train[held]
-        source = f"the latest by {plan.time_column}" if timed else "drawn at random"
-    if options.downsample < 1:
-        train = train[(raw.labels[train] == 1) | (random.random(len(train)) < options.downsample)]
-    split.require_both_classes(raw.labels[train], "the rows left for training")
+        train, held_out = split.hold_out(log, random)
+        drawn = f"the latest by {log.time_column}" if log.time_column else "drawn at random"
+        validation = f"{len(held_out):,} validation rows ({drawn})"
+    if downsample < 1:
+        train = train.having(train.outcomes.thinned(downsample, random))
+    split.require_both_classes(train.outcomes, "the rows left for training")
 
-    counts = (f"{count:,}" for count in (len(train), raw.labels[train].sum(), len(parts["valid"])))
-    log.info(
-        "label column %r; %s training rows with %s clicks; %s validation rows (%s)",
-        plan.label,
-        *counts,
-        source,
-    )
-    if options.sampling_rate < 1:
-        log.info("training has %g of the non-clicks; the model corrects for that", options.sampling_rate)
-    return parts | {"train": random.permutation(train)}
+    training = f"{len(train):,} training rows with {train.outcomes.clicks.sum():,.0f} clicks"
+    impressions = train.outcomes.weights.sum()
+    if impressions != len(train):
+        training += f" among {impressions:,.0f} impressions"
+    logger.info("%s; %s; %s", log.outcome_columns, training, validation)
+    return train, held_out
 
 
-def _encode(
-    raw: RawRows, parts: Parts, tables: Tables, plan: Plan, options: Options, scratch: Scratch
-) -> Dataset:
-    rates = {"train": options.sampling_rate} | ({} if "valid" in tables else {"valid": options.sampled_at})
-    outcomes = {
-        role: Outcomes.of(raw.labels[part], sampled_at=rates.get(role, 1)) for role, part in parts.items()
-    }
-    ids: dict[str, list[NDArray[np.int32]]] = {role: [] for role in parts}
-    # 2 for small logs, and near the paper's 20 for its 27 million rows.
-    min_count = options.min_count or max(round(math.sqrt(len(parts["train"])) / 300), 2)
-    encoder = Encoder(raw, parts["train"], len(raw.labels) - len(parts.get("test", ())), min_count)
-
-    features: dict[Field, list[str]] = {}
-    left_out, offset, weights = dict(plan.left_out), 0, outcomes["valid"].weights
-    null_in_training, null_ratio, missing_ratio = [], {}, {}
-    for name, kind in plan.columns.items():
-        if isinstance(kind, Field):
-            column: Column | str = encoder.given(kind)
-        else:
-            column = encoder.numeric(name) if kind == "numeric" else encoder.guess(name)
+def _columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> tuple[list[Column], list[str]]:
+    """The model's columns, and the names of those left out."""
+    columns = []
+    left_out = dict(plan.left_out)
+    for name, column in settle_columns(log, plan, train, min_count).items():
         if isinstance(column, str):
             left_out[name] = column
-            continue
-        log.info("  %s: %s", name, column.summary)
-        places = {role: column.places[part] for role, part in parts.items()}
-        for role in parts:
-            ids[role].append(places[role] + np.int32(offset))
-        features[column.field], offset = column.features, offset + len(column.features) + 1
-
-        missing = column.missing[parts["valid"]]
-        missing_ratio[name] = float(np.average(missing, weights=weights))
-        null_ratio[name] = float(np.average((places["valid"] == 0) & ~missing, weights=weights))
-        null_in_training.append(float(np.mean(places["train"] == 0)))
-        if null_ratio[name] > 0.5:
-            cure = _cure(column, null_in_training[-1])
-            log.warning(
-                "    %.0f%% of %s's validation values fall to NULL; %s", 100 * null_ratio[name], name, cure
-            )
-
+        else:
+            logger.info("  %s: %s", name, column.summary())
+            columns.append(column)
     for name, reason in left_out.items():
-        log.info("  %s: left out, because %s", name, reason)
-    if not features:
+        logger.info("  %s: left out, because %s", name, reason)
+    if not columns:
         raise FwfmError("no column is left to learn from; give more rows, or name one in --categorical")
-    vocabulary = Vocabulary.build(list(features), list(features.values()))
-    log.info("%d fields, %s features (--min-count %d)", len(features), f"{vocabulary.size:,}", min_count)
-    fields = np.arange(len(features), dtype=np.int32)
-    rows = {
-        role: StoredExamples(
-            scratch, [Examples(Encoded(fields, np.stack(ids[role], 1)), outcomes[role])], len(part)
-        )
-        for role, part in parts.items()
-    }
-    return Dataset(
-        table=tables["train"],
-        vocabulary=vocabulary,
-        label=plan.label,
-        ignored=list(left_out),
-        min_count=min_count,
-        train=rows["train"],
-        valid=rows["valid"],
-        test=rows.get("test"),
-        null_in_training=null_in_training,
-        null_ratio=null_ratio,
-        missing_ratio=missing_ratio,
-    )
-
-
-def _cure(column: Column, null_in_training: float) -> str:
-    if null_in_training < 0.25:
-        return "they are new since training: check their spelling, retrain more often, or --ignore it"
-    if all(feature.lstrip("-").isdigit() for feature in column.features[:100] if feature):
-        return "most are rare: give a quantity in --numeric; else lower --min-count or --ignore it"
-    return "most are rare: lower --min-count, log a coarser value, or --ignore it"
+    return columns, list(left_out)

@@ -82,12 +82,12 @@ def _pair_slots(dataset: Dataset) -> int:
 def _groups(dataset: Dataset, options: Options) -> list[int]:
     """Each field's group. The fields that no group names form one more."""
     columns = [
-        dataset.table.resolve(f.name) if f.name in dataset.table else f.name
+        dataset.log.table.resolve(f.name) if f.name in dataset.log.table else f.name
         for f in dataset.vocabulary.fields
     ]
     named: dict[str, str] = {}
     for group, members in (options.groups or {}).items():
-        for column in map(dataset.table.resolve, members):
+        for column in map(dataset.log.table.resolve, members):
             if named.setdefault(column, group) != group:
                 raise FwfmError(
                     f"{column!r} is in the groups {named[column]!r} and {group!r}; keep it in one"

@@ -4,38 +4,26 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import model_validator
 
 from fwfm.bundle.manifest import Manifest
-from fwfm.errors import FwfmError
+from fwfm_export.data.options import DataOptions, Names, Share, flag
 
-
-def _split_names(names: Any) -> Any:
-    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names
-
-
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
 Count = Annotated[int, pydantic.Field(ge=1, lt=2**31)]
-Share = Annotated[float, pydantic.Field(gt=0, le=1)]
 
 OWNERS = {"linear": ("fwfm",), "groups": ("fwfm",), "hash_size": ("poly2", "ffm")}
-COLUMN_CHOICES = ("ignore", "numeric", "categorical")
+COLUMN_CHOICES = ("ignore", "numeric", "categorical", "lists")
 
 
-class Options(BaseModel):
+class Options(DataOptions):
     """None stands for a value that is chosen by the data."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    label: str | None = None
     ignore: Names = ()
     numeric: Names = ()
     categorical: Names = ()
-    null_token: str | None = None
     time_column: str | None = None
     min_count: Count | None = None
     downsample: Share = 1.0
-    sampled_at: Share = 1.0
 
     model: Literal["lr", "poly2", "fm", "ffm", "fwfm"] = "fwfm"
     linear: Literal["lw", "felv", "filv", "ones"] | None = None
@@ -67,12 +55,9 @@ class Options(BaseModel):
         return f"fwfm-{self.linear or 'filv'}" if self.model == "fwfm" else self.model
 
     def kept(self) -> dict[str, Any]:
-        """What a bundle records. The device belongs to the machine."""
-        return self.model_dump(mode="json", exclude={"device"}, exclude_none=True)
-
-
-def flag(option: str) -> str:
-    return "--group" if option == "groups" else "--" + option.replace("_", "-")
+        """What a bundle records. The manifest itself names the weight and impressions columns."""
+        of_this_run = {"device", "columns", "encoding", "weight", "impressions"}
+        return self.model_dump(mode="json", exclude=of_this_run, exclude_none=True)
 
 
 def read_options(given: Mapping[str, Any], like: Manifest | None = None) -> Options:
@@ -81,17 +66,4 @@ def read_options(given: Mapping[str, Any], like: Manifest | None = None) -> Opti
     earlier = like.training.options if like and like.training else {}
     # Its fields say what became of each column, and its model's own options do not suit another.
     dropped = (*COLUMN_CHOICES, *(OWNERS if given.get("model") not in (None, earlier.get("model")) else ()))
-    try:
-        return Options(**{name: value for name, value in earlier.items() if name not in dropped} | given)
-    except pydantic.ValidationError as error:
-        fault = error.errors()[0]
-        if not fault["loc"]:
-            raise FwfmError(str(fault["ctx"]["error"])) from None
-        name = str(fault["loc"][0])
-        if fault["type"] == "extra_forbidden":
-            raise FwfmError(
-                f"there is no option {name!r}; there are {', '.join(Options.model_fields)}"
-            ) from None
-        raise FwfmError(
-            f"{flag(name)} {fault['msg'].removeprefix('Input ')}, not {fault['input']!r}"
-        ) from None
+    return Options.checked({name: value for name, value in earlier.items() if name not in dropped} | given)

@@ -61,7 +61,8 @@ def train(
         test_metrics = measure(tested.outcomes, sigmoid(stored_logits(network, tested))) if tested else None
     _warn_if_miscalibrated(valid_metrics, int(held.outcomes.logged_clicks.sum()))
 
-    settled: dict[str, Any] = {"label": dataset.label, "min_count": dataset.min_count}
+    outcome_columns = dataset.log.outcome_columns
+    settled: dict[str, Any] = {"label": outcome_columns.label, "min_count": dataset.min_count}
     settled |= {"l2": result.l2, "batch_size": result.batch_size}
     training = Training(
         rows=len(dataset.train),
@@ -70,8 +71,8 @@ def train(
         valid=valid_metrics,
         test=test_metrics,
         reference=Reference(
-            null_ratio=dataset.null_ratio,
-            missing_ratio=dataset.missing_ratio,
+            null_ratio=dataset.coverage.null_ratio,
+            missing_ratio=dataset.coverage.missing_ratio,
             click_probability=float(np.average(scores, weights=held.outcomes.weights)),
         ),
         options=chosen.kept() | settled,
@@ -86,7 +87,10 @@ def train(
         model=chosen.model_name,
         sampling_rate=chosen.sampling_rate,
         ignored=list(dict.fromkeys([*dataset.ignored, *(earlier.ignored if earlier else ())])),
-        label=dataset.label,
+        label=outcome_columns.label,
+        weight_column=outcome_columns.weight,
+        impressions_column=outcome_columns.impressions,
+        time_column=dataset.log.time_column,
         training=training,
     )
     log.info("wrote %s, version %s", out, manifest.version)

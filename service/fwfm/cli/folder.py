@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fwfm.errors import FwfmError
+from fwfm.cli.data import add_data_options, data_options
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,9 @@ def register(commands: Any) -> None:
         parser.add_argument("folder", type=Path, metavar="FOLDER", help="the model folder that servers watch")
         return parser
 
-    option = add("publish", "copy a bundle into a model folder, and serve it", _publish).add_argument
+    publish = add("publish", "copy a bundle into a model folder, and serve it", _publish)
+    add_data_options(publish)
+    option = publish.add_argument
     option("--canary", type=float, metavar="PERCENT", help="send it only this share of the requests")
     option(
         "--check",
@@ -29,13 +31,6 @@ def register(commands: Any) -> None:
         nargs="+",
         metavar="DATA",
         help="refuse it if it is clearly worse than the live version on these labelled rows",
-    )
-    option(
-        "--sampled-at",
-        type=float,
-        default=1.0,
-        metavar="RATE",
-        help="the --check data holds only this share of its non-clicks",
     )
     option(
         "--keep",
@@ -60,24 +55,22 @@ def register(commands: Any) -> None:
 def _publish(args: argparse.Namespace) -> None:
     from fwfm.folder.commands import publish
 
-    if not 0 < args.sampled_at <= 1:
-        raise FwfmError(f"--sampled-at is a share above 0 and at most 1, not {args.sampled_at:g}")
-    check = partial(_check, args.check, args.sampled_at) if args.check else None
+    check = partial(_check, args.check, data_options(args)) if args.check else None
     state = publish(
         args.bundle, args.folder, canary=args.canary, check=check, keep=args.keep, force=args.force
     )
     _print_serving(state.live, state.canary, state.canary_percent, state.held)
 
 
-def _check(data: list[Path], sampled_at: float, bundle: Path, live: Path | None) -> None:
+def _check(data: list[Path], options: dict[str, Any], bundle: Path, live: Path | None) -> None:
     from fwfm.folder.quality import refuse_worse
-    from fwfm_export.scoring import labelled_scores
+    from fwfm_export.evaluation import labelled_scores
 
-    labels, scores = labelled_scores(bundle, data)
+    outcomes, scores = labelled_scores(bundle, data, **options)
     if live is None:
         log.info("no version is live, so there is none to compare with")
     else:
-        refuse_worse(labels, scores, labelled_scores(live, data)[1], sampled_at)
+        refuse_worse(outcomes, scores, labelled_scores(live, data, **options)[1])
 
 
 def _promote(args: argparse.Namespace) -> None:

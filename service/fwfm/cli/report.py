@@ -4,12 +4,15 @@ import argparse
 import json
 from typing import Any
 
-from fwfm.cli.score import labelled_parser
+from fwfm.cli.data import data_options
+from fwfm.cli.score import scoring_parser
 from fwfm.errors import FwfmError
 
 
 def register(commands: Any) -> None:
-    parser = labelled_parser(commands, "report", "draw what a model has learnt and how well it fits a log")
+    summary = "draw what a model has learnt and how well it fits a log"
+    parser = scoring_parser(commands, "report", summary, labelled=True)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--out", metavar="FILE", help="the HTML page to write")
     parser.set_defaults(run=run)
 
@@ -19,12 +22,5 @@ def run(args: argparse.Namespace) -> None:
         raise FwfmError("give --out report.html for the page, --json for its numbers, or both")
     from fwfm_export.analysis.report import report
 
-    numbers = report(
-        args.bundle,
-        args.data,
-        args.out,
-        label=args.label,
-        sampled_at=args.sampled_at,
-        null_token=args.null_token,
-    )
+    numbers = report(args.bundle, args.data, args.out, **data_options(args))
     print(json.dumps(numbers, allow_nan=False) if args.json else args.out)

@@ -1,18 +1,50 @@
 """`fwfm score`, `fwfm evaluate` and `fwfm simulate`."""
 
 import argparse
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from fwfm.cli.data import DATA_HELP, add_data_options, comma_separated, data_options
+from fwfm.errors import FwfmError
+
 OUT_FORMATS = ".csv, .tsv, .csv.gz or .parquet"
+FIGURES = ("auc", "log_loss", "calibration", "normalized_entropy", "rows")
+MOST_PRINTED_SEGMENTS = 100
 
 
 def register(commands: Any) -> None:
-    score = _scoring_parser(commands, "score", "write a click probability for each row of a file")
-    score.add_argument("--keep", action="append", default=[], metavar="A,B", help="columns to carry through")
+    score = scoring_parser(
+        commands, "score", "write a click probability for each row of a file", labelled=False
+    )
+    score.add_argument(
+        "--keep",
+        type=comma_separated,
+        action="extend",
+        default=[],
+        metavar="A,B",
+        help="columns to carry through",
+    )
     score.add_argument("--out", default="-", metavar="FILE", help=f"{OUT_FORMATS} (default: standard output)")
     score.set_defaults(run=_score)
 
-    evaluate = labelled_parser(commands, "evaluate", "measure a model on rows with known clicks")
+    summary = "measure a model, or logged predictions, on rows with known clicks"
+    usage = "%(prog)s BUNDLE DATA... [options]\n       %(prog)s --scores COLUMN DATA... [options]"
+    evaluate = commands.add_parser("evaluate", help=summary, description=summary, usage=usage)
+    evaluate.add_argument("bundle", metavar="BUNDLE", help="the model; left out with --scores")
+    data = evaluate.add_argument("data", nargs="+", default=[], metavar="DATA", help=DATA_HELP)
+    data.required = False  # with --scores, BUNDLE takes the first; nargs="*" would refuse a flag before DATA
+    evaluate.add_argument("--scores", metavar="COLUMN", help="judge the predictions in this column of DATA")
+    evaluate.add_argument(
+        "--by",
+        type=comma_separated,
+        action="extend",
+        default=[],
+        metavar="A,B",
+        help="also measure each segment",
+    )
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    add_data_options(evaluate)
     evaluate.set_defaults(run=_evaluate)
 
     summary = "write a generated click log, for trying things"
@@ -26,52 +58,64 @@ def register(commands: Any) -> None:
     simulate.set_defaults(run=_simulate)
 
 
-def _scoring_parser(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+def scoring_parser(commands: Any, name: str, summary: str, *, labelled: bool) -> argparse.ArgumentParser:
+    """For a command that runs a model over DATA."""
     parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary)
     parser.add_argument("bundle", metavar="BUNDLE", help="the model")
-    parser.add_argument(
-        "data", nargs="+", metavar="DATA", help="CSV, TSV, Parquet, JSON Lines or libffm files, folders, or -"
-    )
-    parser.add_argument(
-        "--null-token", metavar="TEXT", help="a cell that means missing (default: as in training)"
-    )
-    return parser
-
-
-def labelled_parser(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
-    """For a command that holds a model against known clicks."""
-    parser = _scoring_parser(commands, name, summary)
-    parser.add_argument("--label", metavar="COLUMN", help="the clicks (default: the model's label)")
-    parser.add_argument(
-        "--sampled-at",
-        type=float,
-        default=1.0,
-        metavar="RATE",
-        help="DATA holds only this share of its non-clicks",
-    )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("data", nargs="+", metavar="DATA", help=DATA_HELP)
+    add_data_options(parser, labelled=labelled)
     return parser
 
 
 def _score(args: argparse.Namespace) -> None:
     from fwfm_export.scoring import score
 
-    keep = [name.strip() for names in args.keep for name in names.split(",") if name.strip()]
-    score(args.bundle, args.data, out=args.out, keep=keep, null_token=args.null_token)
+    score(args.bundle, args.data, out=args.out, keep=args.keep, **data_options(args))
 
 
 def _evaluate(args: argparse.Namespace) -> None:
-    from fwfm_export.scoring import evaluate
+    from fwfm_export.evaluation import evaluate
 
-    metrics = evaluate(
-        args.bundle, args.data, label=args.label, sampled_at=args.sampled_at, null_token=args.null_token
-    )
+    bundle = args.bundle
+    data = args.data
+    if args.scores is not None:
+        if Path(bundle, "manifest.json").exists():
+            raise FwfmError(f"--scores judges logged predictions; leave out the bundle {bundle}")
+        data = [bundle, *data]
+        bundle = None
+    result = evaluate(bundle, data, by=args.by, scores=args.scores, **data_options(args))
     if args.json:
-        print(metrics.model_dump_json())
+        print(result.model_dump_json())
         return
-    for name, value in metrics.model_dump().items():
-        shown = f"{value:.5f}" if isinstance(value, float) else value
-        print(f"{name:<12} {'undefined: needs clicks and non-clicks' if shown is None else shown}")
+    for name in FIGURES:
+        figure = getattr(result, name)
+        print(f"{name:<19} {'undefined: needs clicks and non-clicks' if figure is None else _shown(figure)}")
+    if result.segments:
+        _print_segments(result.segments)
+
+
+def _print_segments(segments: Sequence[Any]) -> None:
+    table = [[*segments[0].by, *FIGURES]]
+    for segment in segments[:MOST_PRINTED_SEGMENTS]:
+        values = ["(missing)" if value is None else value for value in segment.by.values()]
+        table.append([*map(_printable, values), *(_shown(getattr(segment, name)) for name in FIGURES)])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    print()
+    for row in table:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    if len(segments) > MOST_PRINTED_SEGMENTS:
+        print(f"and {len(segments) - MOST_PRINTED_SEGMENTS:,} smaller segments, which --json lists")
+
+
+def _printable(value: str) -> str:
+    """A log's text must not steer the terminal."""
+    return value if value.isprintable() else repr(value)
+
+
+def _shown(figure: float | None) -> str:
+    if figure is None:
+        return "-"
+    return f"{figure:.5f}" if isinstance(figure, float) else str(figure)
 
 
 def _simulate(args: argparse.Namespace) -> None:

@@ -5,6 +5,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from fwfm.cli.data import DATA_HELP, add_data_options, comma_separated
 from fwfm.errors import FwfmError
 
 
@@ -20,7 +21,11 @@ def register(commands: Any) -> None:
 
     compare, model = _parser(commands, "compare", "train every model on one split and compare them")
     model.add_argument(
-        "--models", type=_names, action="extend", metavar="A,B", help="only these, such as lr,fwfm-filv"
+        "--models",
+        type=comma_separated,
+        action="extend",
+        metavar="A,B",
+        help="only these, such as lr,fwfm-filv",
     )
     compare.set_defaults(run=_compare)
 
@@ -28,9 +33,7 @@ def register(commands: Any) -> None:
 def _parser(commands: Any, name: str, summary: str) -> tuple[argparse.ArgumentParser, Any]:
     # Options that are not given stay absent, so that --like can supply them.
     parser = commands.add_parser(name, help=summary, description=summary, argument_default=argparse.SUPPRESS)
-    parser.add_argument(
-        "data", nargs="+", metavar="DATA", help="CSV, TSV, Parquet, JSON Lines or libffm files, or folders"
-    )
+    parser.add_argument("data", nargs="+", metavar="DATA", help=DATA_HELP)
     parser.add_argument("--like", metavar="BUNDLE", help="keep that model's fields, kinds and options")
     parser.add_argument("--json", action="store_true", default=False, help="print the result as JSON")
 
@@ -39,22 +42,15 @@ def _parser(commands: Any, name: str, summary: str) -> tuple[argparse.ArgumentPa
     add("--test", action="append", metavar="FILE", help="rows that are only measured")
     add("--time-column", metavar="COLUMN", help="validate on the latest rows, not on random ones")
     add("--downsample", type=float, metavar="RATE", help="keep this share of the non-clicks in training")
-    add(
-        "--sampled-at",
-        type=float,
-        metavar="RATE",
-        help="DATA already holds only this share of its non-clicks",
-    )
 
+    add_data_options(parser)
     add = parser.add_argument_group("columns").add_argument
-    add("--label", metavar="COLUMN", help="the clicks (default: found by name or by values)")
     for option, meaning in {
         "--ignore": "columns to leave out",
         "--numeric": "columns to bucket (default: those that hold fractions)",
         "--categorical": "columns to keep as categories, whatever they look like",
     }.items():
-        add(option, type=_names, action="extend", metavar="A,B", help=meaning)
-    add("--null-token", metavar="TEXT", help=r"a cell that means missing, such as '\N'")
+        add(option, type=comma_separated, action="extend", metavar="A,B", help=meaning)
     add(
         "--min-count",
         type=int,
@@ -89,15 +85,11 @@ def _parser(commands: Any, name: str, summary: str) -> tuple[argparse.ArgumentPa
     return parser, model
 
 
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
-
-
 def _group(text: str) -> tuple[str, list[str]]:
     name, _, members = text.partition("=")
-    if not name or not _names(members):
+    if not name or not comma_separated(members):
         raise argparse.ArgumentTypeError(f"write a group as NAME=A,B, not {text!r}")
-    return name, _names(members)
+    return name, comma_separated(members)
 
 
 def _options(args: argparse.Namespace) -> dict[str, Any]:

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwfm.errors import FwfmError
+from fwfm.metrics import log_loss, loss_gap
+from fwfm.outcomes import Outcomes
 
 log = logging.getLogger(__name__)
 
@@ -17,34 +19,25 @@ STANDARD_ERRORS = 3  # chance alone passes this about once in 700 checks
 Scores = NDArray[np.floating]
 
 
-def refuse_worse(labels: NDArray[np.uint8], new: Scores, live: Scores, sampled_at: float = 1.0) -> None:
-    """Compare both models' probabilities for the same rows, of which non-clicks were kept at `sampled_at`."""
-    clicked = labels > 0
-    clicks = int(clicked.sum())
-    if clicks in (0, len(labels)):
+def refuse_worse(outcomes: Outcomes, new: Scores, live: Scores) -> None:
+    """Compare both models' probabilities for the same rows."""
+    if not outcomes.clicks.any() or not outcomes.non_clicks.any():
         raise FwfmError("the --check data must hold both clicks and non-clicks to compare models on")
-    weights = np.where(clicked, 1.0, 1 / sampled_at)
-    total = weights.sum()
-
-    new_losses, live_losses = _losses(clicked, new), _losses(clicked, live)
-    new_loss, live_loss = weights @ new_losses / total, weights @ live_losses / total
-    gap = new_loss - live_loss
-    # Paired by row: most of each loss is luck that both models share.
-    error = np.linalg.norm(weights * (new_losses - live_losses - gap)) / total
+    new_loss = log_loss(outcomes, new)
+    live_loss = log_loss(outcomes, live)
+    gap, error = loss_gap(outcomes, new, live)
     losses = f"log loss {new_loss:.5f} against the live version's {live_loss:.5f}"
     if gap > LOSS_MARGIN * live_loss and gap > STANDARD_ERRORS * error:
         raise FwfmError(f"not published: {losses}; look at its training data, or leave out --check")
 
-    new_ratio, live_ratio = weights @ new / clicks, weights @ live / clicks
+    weights = outcomes.weights / outcomes.clicks.sum()
+    new_ratio = weights @ new
+    live_ratio = weights @ live
+    clicks = int(outcomes.logged_clicks.sum())
     ratios = f"calibration (predicted over actual clicks) {new_ratio:.3f} against {live_ratio:.3f}"
     # The count of clicks is itself a draw, so the new model must be further off at both ends of its range.
     luck = STANDARD_ERRORS / math.sqrt(clicks)
     excess = min(abs(math.log(new_ratio) + by) - abs(math.log(live_ratio) + by) for by in (-luck, luck))
     if excess > math.log1p(CALIBRATION_MARGIN):
         raise FwfmError(f"not published: {ratios}; look at its --sampled-at, or leave out --check")
-    log.info("checked on %d rows with %d clicks: %s, %s", len(labels), clicks, losses, ratios)
-
-
-def _losses(clicked: NDArray[np.bool_], probabilities: Scores) -> NDArray[np.float64]:
-    wide = probabilities.astype(np.float64)
-    return -np.log(np.maximum(np.where(clicked, wide, 1 - wide), 1e-15))
+    log.info("checked on %d rows with %d clicks: %s, %s", len(outcomes), clicks, losses, ratios)
