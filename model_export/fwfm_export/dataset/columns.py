@@ -21,17 +21,21 @@ from fwfm_export.dataset.profile import Profile
 class Column:
     """A field, and the features that the training rows have often enough."""
 
-    field: Field
+    counts: FeatureCounts  # of the rare features too
     features: list[str]
-    rare: int  # how many others they have
+
+    @property
+    def field(self) -> Field:
+        return self.counts.field
 
     def summary(self) -> str:
         if self.field.transform == "buckets":
             text = f"numeric, {len(self.field.edges) + 1} buckets"
         else:
             text = f"{'list' if self.field.is_list else self.field.kind}, {len(self.features):,} features"
-        if self.rare:
-            text += f", and {self.rare:,} rare at NULL"
+        rare = len(self.counts.keys) - len(self.features)
+        if rare:
+            text += f", and {rare:,} rare at NULL"
         if self.field.null_tokens:
             text += f"; {' or '.join(self.field.null_tokens)} means missing"
         return text
@@ -42,7 +46,7 @@ def frequent_features(counts: FeatureCounts, min_count: int) -> Column:
     kept = counts.counts >= min_count
     if counts.field.transform == "buckets":
         kept |= counts.keys != MISSING
-    return Column(counts.field, counts.spell(kept), int((~kept).sum()))
+    return Column(counts, counts.spell(kept))
 
 
 def settle_columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> dict[str, Column | str]:

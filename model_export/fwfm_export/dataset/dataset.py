@@ -16,7 +16,7 @@ from fwfm_export.data.outcomes import find_outcome_columns
 from fwfm_export.dataset import split
 from fwfm_export.dataset.columns import Column, settle_columns
 from fwfm_export.dataset.coverage import Coverage, measure_coverage, warn_of_nulls
-from fwfm_export.dataset.log import ClickLog, Part
+from fwfm_export.dataset.log import ClickLog, FeatureCounts, Part
 from fwfm_export.dataset.plan import Plan, make_plan
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.dataset.scratch import Scratch, open_scratch
@@ -33,6 +33,7 @@ class Dataset:
     train_part: Part
     held_out: Part | None  # None if validation has files of its own
     vocabulary: Vocabulary  # of `train_part`
+    counts: list[FeatureCounts]  # likewise, field by field, with the rare features
     ignored: list[str]
     min_count: int
     train: StoredExamples  # in random order
@@ -79,6 +80,7 @@ def open_dataset(
             train_part=train_part,
             held_out=held_out,
             vocabulary=vocabulary,
+            counts=[column.counts for column in columns],
             ignored=ignored,
             min_count=min_count,
             train=train,
