@@ -10,13 +10,15 @@ from fwfm.errors import BundleError, FwfmError, InputError
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
+    from fwfm.http.embedded import create_app
     from fwfm.model.model import Model, load
 
-__all__ = ["BundleError", "FwfmError", "InputError", "Model", "load"]
+__all__ = ["BundleError", "FwfmError", "InputError", "Model", "create_app", "load"]
+_HOMES = {"Model": "fwfm.model.model", "load": "fwfm.model.model", "create_app": "fwfm.http.embedded"}
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that `fwfm --help` does not wait for numba and onnxruntime.
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'fwfm' has no attribute {name!r}")
-    return getattr(import_module("fwfm.model.model"), name)
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,25 +1,32 @@
 """Coverage-guided fuzzing of the decoders and the kernels behind them. Takes libFuzzer's options."""
 
+import inspect
 import json
 import sys
 import tempfile
 from pathlib import Path
 
 import atheris
+import numpy as np
 
-import fwfm.encoding.arrow  # numba cannot compile instrumented code, so the kernels come in first
+import fwfm.protocols
+from fwfm.engine.job import Message, Served
+from fwfm.engine.refusals import OverLimit
+from fwfm.settings import Settings
 
-with atheris.instrument_imports(
-    include=["fwfm.server.wire", "fwfm.encoding.candidates", "fwfm.encoding.packing"]
-):
-    from fwfm.server.refusals import TooLarge
-    from fwfm.server.settings import Settings
-    from fwfm.server.wire import WIRES
+# numba cannot compile instrumented code, so only the plain Python is instrumented.
+for name in ("json_codec", "objects", "predict", "tensorflow", "open_inference", "tensors"):
+    for kind in vars(sys.modules[f"fwfm.protocols.{name}"]).values():
+        if isinstance(kind, type) and kind.__module__ == f"fwfm.protocols.{name}":
+            for method in filter(inspect.isfunction, vars(kind).values()):
+                atheris.instrument_func(method)
 
 BUNDLE = Path(fwfm.__file__).with_name("demo")
 model = fwfm.load(BUNDLE)
-settings = Settings(BUNDLE, max_instances=20)
-wires = [wire("v", tuple(model.manifest.names), model.manifest.unused, settings) for wire in WIRES]
+served = Served("m", "v", model.manifest, model.manifest.unused, Settings(BUNDLE, max_instances=20))
+codecs = [codec(served) for codec in fwfm.protocols.CODECS]
+for each in codecs:
+    each.rows_at_once = 1  # so that every body of several candidates is split
 
 ROWS = [{"site": "é 17.0", "floor_price": "-1.5e3", "click": [1]}, {"site": 2**64, "floor_price": 0.25}]
 TENSOR = {"name": "floor_price", "shape": [2], "datatype": "BYTES"}
@@ -39,19 +46,30 @@ SEEDS = [
 ]
 
 
+def scores_of(codec, queries):
+    """None if they are refused."""
+    scores = []
+    try:
+        for query in filter(None, queries()):
+            scored = model.score([model.encode(query.candidates)])
+            assert len(scored) == query.candidates.rows
+            assert ((scored >= 0) & (scored <= 1)).all()
+            assert codec.write(query, scored).content
+            scores += scored.tolist()
+    except (fwfm.InputError, OverLimit) as error:
+        assert len(json.dumps(json.loads(codec.write_error(error).content))) < 4000
+        return None
+    return scores
+
+
 def score(data):
     head, divided, tensors = data.partition(b"|")
-    headers = {b"inference-header-content-length": b"%d" % len(head)} if divided else {}
-    for wire in wires:
-        try:
-            request = wire.read(head + tensors, headers)
-            scores = model.scorer.probabilities(model.encode(request.candidates))
-        except (fwfm.InputError, TooLarge) as error:
-            assert len(json.dumps(json.loads(wire.write_error(error)[1]))) < 4000
-        else:
-            assert len(scores) == request.candidates.rows
-            assert ((scores >= 0) & (scores <= 1)).all()
-            assert wire.write(request, scores)[0]
+    message = Message(head + tensors, len(head) if divided else None)
+    for codec in codecs:
+        whole = scores_of(codec, lambda: [codec.read(message)])  # noqa: B023
+        in_parts = scores_of(codec, lambda: codec.read_in_parts(message, 1))  # noqa: B023
+        assert (whole is None) == (in_parts is None)
+        assert whole is None or np.allclose(whole, in_parts, rtol=1e-5)
 
 
 with tempfile.TemporaryDirectory() as corpus:

@@ -1,31 +1,20 @@
 import json
-import signal
 import socket
 import struct
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
-import psutil
 import pytest
 
-from support.servers import serve, wait_for
-from support.sockets import connect, replies, request
+from support.servers import serve
+from support.sockets import connect, paused, replies, request
 
 BODY = {"instances": [{"ad": 1}]}
 
 
-@contextmanager
-def paused(server):
-    """Whatever is sent meanwhile reaches the worker in one turn of its loop."""
-    children = psutil.Process(server.process.pid).children()
-    try:
-        for child in children:
-            child.send_signal(signal.SIGSTOP)
-        wait_for(lambda: all(child.status() == psutil.STATUS_STOPPED for child in children))
-        yield
-    finally:
-        for child in children:
-            child.send_signal(signal.SIGCONT)
+@pytest.fixture
+def server(fwfm_serve):
+    return fwfm_serve
 
 
 def send_together(server, requests):

@@ -12,20 +12,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fwfm
-from fwfm.server.schema import request_model
-from fwfm.server.settings import Settings
-from fwfm.server.wire import Predict
+from fwfm.engine.job import Message, Served
+from fwfm.protocols.predict import Predict
+from fwfm.protocols.schema import request_model
+from fwfm.settings import Settings
 
 DEMO = Path(fwfm.__file__).with_name("demo")
 
 
-def test_schemathesis(server, tmp_path):
+def test_schemathesis(fwfm_serve, tmp_path):
     # Left out: that schema-valid requests are accepted, as no schema can say "equally long" or "not in both".
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [
         Path(sys.executable).with_name("schemathesis"),
         "run",
-        f"{server.url}/openapi.json",
+        f"{fwfm_serve.url}/openapi.json",
         "--checks",
         checks,
     ]
@@ -55,7 +56,7 @@ def test_atheris(tmp_path):
 def test_the_fast_decoder_accepts_what_the_schema_accepts():
     model = fwfm.load(DEMO)
     schema = request_model(model.manifest, model.manifest.unused, 10)
-    wire = Predict("v", tuple(model.manifest.names), model.manifest.unused, Settings(DEMO))
+    codec = Predict(Served("m", "v", model.manifest, model.manifest.unused, Settings(DEMO)))
     odd = st.sampled_from([True, None, "", "x", " 1.5e3", "1e", [], {}, 2.0**53, 2**70, -1, 0])
     values = st.integers(1, 9) | st.floats(-9, 9) | odd
     rows = st.dictionaries(st.sampled_from(["site", "floor_price", "click", "sight"]), values, max_size=2)
@@ -81,7 +82,7 @@ def test_the_fast_decoder_accepts_what_the_schema_accepts():
                 return False
 
         outcome = accepted(schema.model_validate_json)
-        assert accepted(lambda raw: model.encode(wire.read(raw, {}).candidates)) == outcome
+        assert accepted(lambda raw: model.encode(codec.read(Message(raw)).candidates)) == outcome
         outcomes.add(outcome)
 
     check()

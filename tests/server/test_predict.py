@@ -1,13 +1,14 @@
 import json
 import re
-from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
+from fastapi.testclient import TestClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import fwfm
+from fwfm.bundle.files import read_manifest, write_manifest
 from support.bundles import random_bundle
 from support.servers import serve
 
@@ -144,12 +145,7 @@ def test_limits(server):
 
 
 def test_small_bodies_do_not_inflate_in_memory(server):
-    def peak_megabytes():
-        children = psutil.Process(server.process.pid).children()
-        statuses = "".join(Path(f"/proc/{each.pid}/status").read_text() for each in children)
-        return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) / 1000
-
-    before = peak_megabytes()
+    before = server.peak_megabytes()
     for path, start, item, end in (
         ("/predict", b'{"instances":[', b"{},", b"{}]}"),
         ("/predict", b'{"instances":[', b"[],", b"[]]}"),
@@ -164,7 +160,7 @@ def test_small_bodies_do_not_inflate_in_memory(server):
     ):
         body = start + item * ((2**24 - 100) // len(item)) + end
         assert server.client.post(path, content=body).status_code in (400, 413, 422)
-        assert peak_megabytes() - before < 150, start
+        assert server.peak_megabytes() - before < 150, start
 
 
 def test_failures_are_logged_by_request_id_without_values(server):
@@ -211,7 +207,10 @@ def test_the_model_describes_itself_with_a_working_example(server, bundle):
     assert set(bundle.features) < set(document["components"]["schemas"]["Values"]["properties"])
     body = document["paths"]["/predict"]["post"]["requestBody"]
     assert body["content"]["application/json"]["example"] == described["example"]
-    assert server.client.get("/docs").status_code == 200
+    page = server.client.get("/docs").text
+    assert "//" not in re.sub(r"<!--.*", "", page)  # nothing comes from another host
+    for link in re.findall(r'(?:src|href)="(.*?)"', page):
+        assert len(server.client.get(link).content) > 1000
     assert server.client.get("/predict").status_code == 405
 
 
@@ -225,3 +224,17 @@ def test_explain(server, bundle):
             each["probability"] == pytest.approx(score) == pytest.approx(1 / (1 + np.exp(-total)), rel=1e-5)
         )
         assert each["null_fields"] == ["site", "gender", "mobile"]
+
+
+@pytest.mark.parametrize("features", [100, 101])
+def test_no_route_shows_a_value_of_a_field_with_many(tmp_path, features):
+    addresses = [f"192.0.2.{number}" for number in range(features)]
+    made = random_bundle(tmp_path / "model", features={"device_ip": addresses, "site": ["a"]})
+    # As format 1 stored it.
+    write_manifest(
+        made.path, read_manifest(made.path).model_copy(update={"example": {"device_ip": addresses[0]}})
+    )
+    client = TestClient(fwfm.create_app(made.path))
+    paths = ("/model", "/openapi.json", "/metrics", "/v1/models/fwfm/metadata", "/v2/models/fwfm")
+    assert any("192.0.2." in client.get(path).text for path in paths) == (features <= 100)
+    assert client.post("/predict", json=client.get("/model").json()["example"]).status_code == 200

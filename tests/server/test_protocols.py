@@ -88,3 +88,48 @@ def test_tensorflow_servings_forms(server, bundle, expected):
         "signature_def"
     ]
     assert list(signatures["serving_default"]["inputs"]) == list(bundle.features)
+
+
+def test_tritonclient_reads_the_configuration(client, bundle):
+    config = client.get_model_config("ctr", bundle.version)
+    assert [each["name"] for each in config["input"]] == list(bundle.features)
+    assert config["output"] == [{"name": "probability", "data_type": "TYPE_FP32", "dims": [-1]}]
+    with pytest.raises(InferenceServerException, match="Not Found"):
+        client.get_model_repository_index()
+
+
+def test_each_protocol_keeps_its_own_forms(server):
+    assert server.client.get("/").json() == {"status": "alive"}  # KServe's V1 `is_server_live`
+    assert server.client.get("/", headers={"accept": "text/html"}).headers["location"] == "docs"
+    assert server.client.get("/v1/nothing").json() == {"error": "Not Found"}
+    assert server.client.get("/v2/models/ctr/infer").json() == {"error": "Method Not Allowed"}
+    assert server.client.get("/nothing").json() == {"detail": "Not Found"}
+    for encoding, status in (("Identity", 200), ("gzip", 422)):
+        reply = server.client.post("/predict", json={"instances": []}, headers={"content-encoding": encoding})
+        assert reply.status_code == status
+
+
+def infer(server, data, name="advertiser", datatype="BYTES", **parameters):
+    tensor = {
+        "name": name,
+        "shape": [len(data)],
+        "datatype": datatype,
+        "data": data,
+        "parameters": parameters,
+    }
+    reply = server.client.post("/v2/models/ctr/infer", json={"inputs": [tensor]}).json()
+    return reply.get("error") or reply["outputs"][0]["data"]
+
+
+def test_mlservers_content_types(server):
+    plain = infer(server, ["nike", "adidas", None], content_type="str")
+    assert infer(server, ["bmlrZQ==", "YWRpZGFz", None], content_type="base64") == plain
+    assert len(set(plain)) == 3
+    assert "base64" in infer(server, ["nike!", "x"], content_type="base64")
+    assert "content_type" in infer(server, ["nike", "x"], content_type="pillow_image")
+
+
+def test_no_candidate_changes_how_anothers_float32_is_read(server):
+    almost_one = 1.00000001  # a float32 holds it as 1
+    scores = {infer(server, [almost_one, other], "ad", "FP32")[0] for other in (2.0, None, "x", True)}
+    assert scores == {infer(server, [1, 2], "ad", "INT32")[0]}

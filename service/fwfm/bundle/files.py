@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-import shutil
 from pathlib import Path
 
 from fwfm.bundle import formats
 from fwfm.bundle.formats import MANIFEST as MANIFEST
 from fwfm.bundle.manifest import Manifest
 from fwfm.errors import BundleError
+from fwfm.rest import Rest, no_rest
 
 MODEL_GRAPH = "model.onnx"
 POOLED_GRAPH = "pooled.onnx"  # only for models that have one row of each table for a field
@@ -18,6 +18,8 @@ WEIGHTS = "weights.bin"
 TABLE = "vocabulary.npy"
 FEATURES = "vocabulary.json"  # the same vocabulary for people and other programs; never loaded here
 FILES = frozenset({MODEL_GRAPH, EXPLAIN_GRAPH, WEIGHTS, TABLE, FEATURES})
+PIECE_BYTES = 2**18
+MISMATCH = "is damaged, half copied or from another model"
 
 
 def checksum(path: Path) -> str:
@@ -60,14 +62,17 @@ def present_files(bundle: str | Path, manifest: Manifest) -> set[str]:
     return needed_files(manifest) | {name for name in manifest.optional_files if Path(bundle, name).exists()}
 
 
-def verify_file(path: Path, manifest: Manifest, shown_as: Path | None = None) -> None:
+def verify_file(path: Path, manifest: Manifest) -> None:
     try:
-        if checksum(path) == manifest.checksums[path.name]:
-            return
-        cause = "is damaged, half copied or from another model"
+        found = checksum(path)
     except OSError as error:
-        cause = f"cannot be read ({error.strerror})"
-    raise BundleError(f"{shown_as or path} {cause}; copy the whole bundle again")
+        raise _unusable(path, f"cannot be read ({error.strerror})") from None
+    if found != manifest.checksums[path.name]:
+        raise _unusable(path, MISMATCH)
+
+
+def _unusable(path: Path, cause: str) -> BundleError:
+    return BundleError(f"{path} {cause}; copy the whole bundle again")
 
 
 def verify(bundle: str | Path) -> Manifest:
@@ -77,21 +82,27 @@ def verify(bundle: str | Path) -> Manifest:
     return manifest
 
 
-def copy_verified(bundle: Path, private: Path) -> Manifest:
-    """Copy what scoring needs into the folder `private`, and verify the copy.
+def copy_verified(bundle: Path, private: Path, rest: Rest = no_rest) -> Manifest:
+    """Copy what scoring needs into the folder `private`, verifying the bytes that are written.
 
-    Its files are memory-mapped, and overwriting a mapped file changes scores or kills the process.
+    Its files are memory-mapped, and overwriting a mapped file changes scores or kills the process. An OSError
+    is no fault of the bundle's, so another try may succeed.
     """
     text = _manifest_text(bundle)
     manifest = _parse(text, bundle / MANIFEST)
     (private / MANIFEST).write_bytes(text)
-    verify_file(bundle / FEATURES, manifest)
-    for name in sorted(needed_files(manifest) - {FEATURES}):
-        if (bundle / name).exists():
-            # In pieces: `copyfile` is one long system call, during which a worker on that core would wait.
-            with (bundle / name).open("rb") as source, (private / name).open("wb") as copy:
-                shutil.copyfileobj(source, copy, 2**19)
-        verify_file(private / name, manifest, bundle / name)
+    for name in sorted(needed_files(manifest)):
+        if not (bundle / name).is_file():
+            raise _unusable(bundle / name, "is missing")
+        digest = hashlib.sha256()
+        target = Path(os.devnull) if name == FEATURES else private / name
+        with (bundle / name).open("rb") as source, target.open("wb") as copy:
+            while piece := source.read(PIECE_BYTES):
+                digest.update(piece)
+                copy.write(piece)
+                rest()
+        if digest.hexdigest() != manifest.checksums[name]:
+            raise _unusable(bundle / name, MISMATCH)
     return manifest
 
 

@@ -8,7 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from fwfm.server.settings import Settings, read_settings
+from fwfm.settings import Settings, read_settings
 
 DEMO = Path(__file__).parent.parent / "demo"
 ENVIRONMENT = (
@@ -45,9 +45,9 @@ def register(commands: Any) -> None:
 
 
 def run_serve(args: argparse.Namespace, on_ready: Any = None) -> None:
-    settings = read_settings(vars(args))
+    settings = read_settings({name: value for name, value in vars(args).items() if name != "run"})
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy would start an idle thread per host core
-    from fwfm.server.supervisor import serve
+    from fwfm.process.supervisor import serve
 
     serve(settings, on_ready)
 

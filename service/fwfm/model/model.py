@@ -18,8 +18,10 @@ from fwfm.model import pooling
 from fwfm.model.explanations import Explainer
 from fwfm.model.explanations import Explanation as Explanation
 from fwfm.model.scorer import Scorer, Terms
+from fwfm.rest import Rest, no_rest
 
 MAPPED_TOGETHER = 65536  # bytes that Linux maps at one page fault
+FAULTS_PER_STEP = 128
 APART_FROM_ROWS = 12  # with fewer candidates, computing the context apart costs more than it saves
 
 
@@ -29,12 +31,13 @@ class Model:
     `predict` is `encode` and then `score`. A server calls those two itself, to score requests together.
     """
 
-    def __init__(self, folder: Path, required: Collection[str] = ()) -> None:
+    def __init__(self, folder: Path, required: Collection[str] = (), rest: Rest = no_rest) -> None:
         """`folder` is a verified bundle that nothing will overwrite."""
         self.manifest = manifest = files.read_manifest(folder)
+        rest()
         table = np.load(folder / files.TABLE, mmap_mode="r", allow_pickle=False)
         self.vocabulary = Vocabulary(manifest.fields, manifest.sizes, table, required)
-        self.scorer = Scorer(folder, manifest)
+        self.scorer = Scorer(folder, manifest, rest)
         self.vocabulary.prefetch_from(max(self.scorer.tables.values(), key=lambda table: table.shape[1]))
         self._explainer = Explainer(self.vocabulary, self.scorer)
         self._unused = manifest.unused
@@ -70,10 +73,13 @@ class Model:
     def explanations(self, candidates: Candidates) -> list[Explanation]:
         return self._explainer.explain(self.vocabulary.look_up(candidates, False))
 
-    def warm(self) -> None:
+    def warm(self, rest: Rest = no_rest) -> None:
         """Map in the tables' pages, which the first requests would otherwise wait for."""
         for table in (self.vocabulary.table, *self.scorer.tables.values()):
-            table.reshape(-1).view(np.uint8)[::MAPPED_TOGETHER].sum()
+            pages = table.reshape(-1).view(np.uint8)[::MAPPED_TOGETHER]
+            for first in range(0, len(pages), FAULTS_PER_STEP):
+                pages[first : first + FAULTS_PER_STEP].sum()
+                rest()
 
 
 def compile_kernels() -> None:

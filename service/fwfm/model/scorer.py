@@ -10,6 +10,7 @@ from fwfm.bundle import files
 from fwfm.bundle.manifest import Manifest
 from fwfm.encoding.encoded import Encoded, Floats, join
 from fwfm.model.graph import Graph
+from fwfm.rest import Rest
 
 FLOATS_PER_RUN = 160_000  # keeps a run's arrays in the processor's cache, and bounds its memory
 FEWEST_ROWS_PER_RUN = 16
@@ -27,7 +28,7 @@ class Terms(NamedTuple):
 class Scorer:
     """A bundle's tables and graphs. A row's score does not depend on what is scored with it."""
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, rest: Rest) -> None:
         # One mapping serves all graphs, and lets the vocabulary prefetch the rows that they will read.
         weights = np.memmap(folder / files.WEIGHTS, np.uint8, "r")
         self.tables = {
@@ -37,11 +38,16 @@ class Scorer:
         self._fields = len(manifest.fields)
         self._cells_per_run = FLOATS_PER_RUN // max(table.width for table in manifest.tables.values())
         quickest = files.POOLED_GRAPH if files.POOLED_GRAPH in manifest.checksums else files.MODEL_GRAPH
-        self._whole_rows = Graph(folder / quickest, self.tables)
-        self._explain = Graph(folder / files.EXPLAIN_GRAPH, self.tables)
+
+        def open_graph(name: str) -> Graph:
+            rest()
+            return Graph(folder / name, self.tables)
+
+        self._whole_rows = open_graph(quickest)
+        self._explain = open_graph(files.EXPLAIN_GRAPH)
         self.takes_context = files.CONTEXT_GRAPH in manifest.checksums
         if self.takes_context:
-            self._in_context = Graph(folder / files.CONTEXT_GRAPH, self.tables)
+            self._in_context = open_graph(files.CONTEXT_GRAPH)
 
     def probabilities(self, encoded: Encoded) -> Floats:
         rows, width = encoded.ids.shape

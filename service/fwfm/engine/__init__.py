@@ -1,0 +1,1 @@
+"""What answers a scoring request, however it came in: admission, batching, versions and their metrics."""

@@ -1,0 +1,58 @@
+"""Compiled code on disk: damaged, stale, read-only, or made for another processor."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support.disks import fill, small_disk
+
+MODULE = """
+from fwfm.compiled import kernel
+
+@kernel
+def double(number):
+    return {factor} * number
+
+print(double(21), sum(double.stats.cache_hits.values()))
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Gives the result, and whether it came from the cache."""
+
+    def run(folder=tmp_path, factor=None, **env):
+        if factor:
+            (folder / "module.py").write_text(MODULE.format(factor=factor))
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA")}
+        environment |= {"XDG_CACHE_HOME": "/dev/null", **env}
+        printed = subprocess.check_output([sys.executable, folder / "module.py"], env=environment, text=True)
+        return tuple(map(int, printed.split()))
+
+    return run
+
+
+def test_emptied_files_are_made_again(run, tmp_path):
+    assert run(factor=2) == (42, 0)
+    for pattern in ("*.nbc", "*.nbi"):
+        (file,) = tmp_path.rglob(pattern)
+        file.write_bytes(b"")
+        assert run() == (42, 0)
+    assert run() == (42, 1)
+
+
+def test_a_full_disk_neither_stops_it_nor_leaves_it_stale_code(run, tmp_path):
+    with small_disk(tmp_path / "cache", 1) as cache:
+        assert run(factor=2, NUMBA_CACHE_DIR=str(cache)) == (42, 0)
+        fill(cache)
+        assert run(factor=3, NUMBA_CACHE_DIR=str(cache)) == (63, 0)
+
+
+def test_a_read_only_installation_loads_only_code_that_suits_the_processor(run, tmp_path):
+    with small_disk(tmp_path / "image", 1) as image:
+        assert run(image, factor=2, NUMBA_CPU_NAME="generic") == (42, 0)
+        subprocess.run(["mount", "-o", "remount,ro", image], check=True)
+        assert run(image, NUMBA_CPU_NAME="generic") == (42, 1)
+        assert run(image) == (42, 0)
