@@ -8,6 +8,7 @@ import fwfm  # noqa: F401  (turns onnxruntime's telemetry off before any module 
 if TYPE_CHECKING:
     from fwfm_export.analysis.compare import compare as compare
     from fwfm_export.analysis.report import report as report
+    from fwfm_export.checking import QualityCheck as QualityCheck
     from fwfm_export.evaluation import evaluate as evaluate
     from fwfm_export.importers.run import import_model as import_model
     from fwfm_export.importers.tensors import export_tensors as export_tensors
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from fwfm_export.training.run import train as train
 
 _HOMES = {
+    "QualityCheck": "checking",
     "compare": "analysis.compare",
     "evaluate": "evaluation",
     "export_tensors": "importers.tensors",

@@ -68,14 +68,19 @@ def open_scoring(bundle: Bundle, data: Paths, options: Mapping[str, Any]) -> tup
     chosen = DataOptions.checked(options)
     model = bundle if isinstance(bundle, Model) else fwfm.load(Path(bundle))
     manifest = model.manifest
-    if chosen.null_token is None and manifest.format == 1 and manifest.training:  # its fields have no tokens
-        chosen = chosen.model_copy(update={"null_token": manifest.training.options.get("null_token")})
-    table = open_table(data, chosen)
+    table = open_table(data, with_remembered_token(chosen, manifest))
     single = {fold(field.name) for field in manifest.fields if not field.is_list}
     for name in chosen.lists:
         if fold(table.resolve(name)) in single:
             raise FwfmError(f"the model's field {name!r} is no list; train with --list, or leave it out here")
     return model, table
+
+
+def with_remembered_token(options: DataOptions, manifest: Manifest) -> DataOptions:
+    """The fields of format 1 have no null tokens, so the reader applies the one that training was given."""
+    if options.null_token is None and manifest.format == 1 and manifest.training:
+        return options.model_copy(update={"null_token": manifest.training.options.get("null_token")})
+    return options
 
 
 def refuse_to_replace(out: Path, bundle: Bundle, table: Table) -> None:

@@ -10,11 +10,32 @@ from fwfm.errors import BundleError, FwfmError, InputError
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
+    from fwfm.folder.commands import promote, publish, rollback
+    from fwfm.folder.status import status
     from fwfm.http.embedded import create_app
     from fwfm.model.model import Model, load
 
-__all__ = ["BundleError", "FwfmError", "InputError", "Model", "create_app", "load"]
-_HOMES = {"Model": "fwfm.model.model", "load": "fwfm.model.model", "create_app": "fwfm.http.embedded"}
+__all__ = [
+    "BundleError",
+    "FwfmError",
+    "InputError",
+    "Model",
+    "create_app",
+    "load",
+    "promote",
+    "publish",
+    "rollback",
+    "status",
+]
+_HOMES = {
+    "Model": "fwfm.model.model",
+    "create_app": "fwfm.http.embedded",
+    "load": "fwfm.model.model",
+    "promote": "fwfm.folder.commands",
+    "publish": "fwfm.folder.commands",
+    "rollback": "fwfm.folder.commands",
+    "status": "fwfm.folder.status",
+}
 
 
 def __getattr__(name: str) -> Any:

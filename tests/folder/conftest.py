@@ -18,12 +18,12 @@ def models(tmp_path_factory):
 
 @pytest.fixture
 def bundle(models, tmp_path):
-    """Makes a bundle whose manifest gives this version."""
+    """Makes a bundle whose manifest gives this version, and any other `records`."""
 
-    def make(version, model="usual", at=None):
+    def make(version, model="usual", at=None, **records):
         path = at or tmp_path / "bundles" / f"{version}-{model}".replace("/", "-")
         shutil.copytree(models[model].path, path, dirs_exist_ok=True)
-        manifest = read_manifest(path).model_copy(update={"version": version})
+        manifest = read_manifest(path).model_copy(update={"version": version, **records})
         (path / MANIFEST).write_text(manifest.model_dump_json())
         return path
 

@@ -55,9 +55,9 @@ def test_rollback_holds_the_folder_and_never_returns_to_the_bad_version(folder, 
     publish(bundle("bad"), folder)
     rollback(folder)
     for options in ({}, {"canary": 5}):
-        with pytest.raises(FwfmError, match=r"holds.*--force"):
+        with pytest.raises(FwfmError, match=r"holds.*--release-hold"):
             publish(bundle("hourly"), folder, **options)
-    publish(bundle("mended"), folder, force=True)
+    publish(bundle("mended"), folder, release_hold=True)
     publish(bundle("hourly"), folder)
     assert [rollback(folder).live for _ in range(2)] == ["mended", "good"]
 
@@ -85,11 +85,11 @@ def test_rollback_passes_over_what_is_damaged_or_deleted(folder, bundle):
 def test_a_new_field_needs_force(folder, bundle):
     publish(bundle("v1"), folder)
     for options in ({}, {"canary": 5}):
-        with pytest.raises(FwfmError, match=r"'hour'.*--force"):
+        with pytest.raises(FwfmError, match=r"'hour'.*\n--force"):
             publish(bundle("v2", "wider"), folder, **options)
     publish(bundle("v2", "wider"), folder, force=True)
     publish(bundle("v3"), folder)
-    with pytest.raises(FwfmError, match=r"'hour'.*--force"):
+    with pytest.raises(FwfmError, match=r"'hour'.*\n--force"):
         rollback(folder)
     assert rollback(folder, force=True).live == "v2"
 
@@ -162,8 +162,11 @@ def test_the_command_line(folder, bundle):
     assert fwfm("publish", bundle("v1"), folder).stdout == "live: v1\n"
     assert "canary: v2, for 2.5%" in fwfm("publish", bundle("v2"), folder, "--canary", 2.5).stdout
     assert fwfm("promote", folder).stdout == "live: v2\n"
-    assert "needs --force" in fwfm("rollback", folder).stdout
+    assert "needs --release-hold" in fwfm("rollback", folder).stdout
+    assert "--release-hold" in fwfm("publish", bundle("v3"), folder, check=False).stderr
     listed = [line.split()[:2] for line in fwfm("status", folder).stdout.splitlines()[-2:]]
     assert listed == [["v2", "retired"], ["v1", "live"]]
     found = json.loads(fwfm("status", folder, "--json").stdout)
     assert (found["live"], found["canary"], found["held"]) == ("v1", None, True)
+    assert fwfm("publish", bundle("v3"), folder, "--release-hold").stdout == "live: v3\n"
+    assert "overrode the rolled-back guard" in fwfm("publish", bundle("v2"), folder, "--force").stderr

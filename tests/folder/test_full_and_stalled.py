@@ -9,6 +9,7 @@ import pytest
 from fwfm.errors import FwfmError
 from fwfm.folder.commands import publish, rollback
 from fwfm.folder.state import list_versions, read_state
+from fwfm.folder.store import write_state
 from support.disks import fill, small_disk
 
 
@@ -20,6 +21,17 @@ def test_rollbacks_need_no_free_space(folder, bundle):
             fill(folder)
             rollback(folder, to=to)
             assert (read_state(folder).live, read_state(folder).held) == (live, True)
+
+
+def test_a_rollback_needs_no_new_block_when_the_state_fills_its_last(folder, bundle):
+    with small_disk(folder, 4):
+        publish(bundle("v1"), folder)
+        state = publish(bundle("v2" * 20, at=folder / "v2"), folder, canary=5)
+        state.known_fields[0] += "x" * (4096 - (folder / "state.json").stat().st_size)
+        write_state(folder, state)
+        fill(folder)
+        assert rollback(folder).rolled_back == ["v2" * 20]
+        assert read_state(folder).held
 
 
 def test_keep_makes_room_on_a_full_volume(folder, bundle):

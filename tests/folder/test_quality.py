@@ -1,6 +1,7 @@
 import csv
 
 import numpy as np
+import polars as pl
 import pytest
 
 from fwfm.errors import FwfmError
@@ -8,6 +9,8 @@ from fwfm.folder.commands import publish
 from fwfm.folder.quality import refuse_worse
 from fwfm.folder.state import list_versions
 from fwfm.outcomes import Outcomes
+from fwfm_export import QualityCheck
+from support.bundles import random_bundle
 from support.commands import fwfm
 
 
@@ -82,3 +85,39 @@ def test_publish_checks_on_a_file(folder, bundle, models, tmp_path):
     assert "not published: log loss" in refused.stderr
     assert list_versions(folder) == ["v1"]
     assert fwfm("publish", bundle("v3"), folder, "--check", data).stdout == "live: v3\n"
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "remembered"),
+    [
+        ("weights", {"weight": "stands_for"}, {}),
+        ("weights", {}, {"weight_column": "stands_for"}),
+        ("counts", {"label": "taps", "impressions": "shown"}, {}),
+    ],
+)
+def test_the_check_counts_rows_as_what_they_stand_for(folder, tmp_path, shape, options, remembered):
+    right = random_bundle(tmp_path / "right", bias=-4, label="click", **remembered)
+    inflated = random_bundle(tmp_path / "inflated", bias=-4 + np.log(10), label="click")
+    rows = pl.DataFrame(right.rows(3000))
+    taps = np.random.default_rng(0).binomial(10, list(map(right.probability, rows.iter_rows(named=True))))
+    if shape == "counts":
+        rows = rows.with_columns(taps=taps, shown=10)
+    else:  # counted once each, these rows would favour the inflated model
+        clicked = rows.with_columns(click=1, stands_for=taps).filter(taps > 0)
+        rows = pl.concat([clicked, rows.with_columns(click=0, stands_for=10 - taps)])
+    rows.write_csv(tmp_path / "recent.csv")
+    check = QualityCheck(tmp_path / "recent.csv", **options)
+    publish(right.path, folder, check=check)
+    with pytest.raises(FwfmError, match="not published: log loss"):
+        publish(inflated.path, folder, check=check)
+    publish(inflated.path, folder)
+    assert publish(right.path, folder, check=check).live == right.version
+
+
+def test_the_check_reads_a_pipe_and_a_renamed_label(folder, tmp_path):
+    old = random_bundle(tmp_path / "old", label="click")
+    new = random_bundle(tmp_path / "new", label="tapped")
+    publish(old.path, folder)
+    rows = pl.DataFrame(old.rows(50)).with_columns(tapped=np.arange(50) % 2, other_flag=np.arange(50) // 25)
+    done = fwfm("publish", new.path, folder, "--check", "-", input=rows.write_csv())
+    assert "checked on 50 rows with 25 clicks" in done.stderr

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -55,4 +56,18 @@ def test_a_state_of_format_1_is_read(folder, bundle):
         bundle(version, at=folder / version)
     shutil.copy(Path(__file__).with_name("state-format-1.json"), folder / "state.json")
     assert read_selection(folder) == Selection(["v2"], "v4", 12.5, {*FEATURES, "retired_field"}, {"v3", "v4"})
+    with pytest.raises(FwfmError, match="rolled-back guard"):  # it is out of use, and 0.1.0 did not note why
+        publish(folder / "v3", folder)
     assert [rollback(folder).live for _ in range(2)] == ["v2", "v1"]
+
+
+def test_a_state_that_lists_its_rolled_back_versions_is_written_and_read(folder, bundle):
+    for version, canary in (("v1", None), ("v2", None), ("v3", 5), ("v4", 5)):
+        publish(bundle(version), folder, canary=canary)
+    rollback(folder)
+    fixture = Path(__file__).with_name("state-with-rolled-back.json")
+    assert json.loads((folder / "state.json").read_text()) == json.loads(fixture.read_text())
+    shutil.copy(fixture, folder / "state.json")
+    with pytest.raises(FwfmError, match="rolled-back guard"):
+        publish(folder / "v4", folder, release_hold=True)
+    assert publish(folder / "v3", folder, release_hold=True).live == "v3"

@@ -128,6 +128,7 @@ class Training(Record):
     valid_clicks: float | None = None  # as logged
     valid_error: float | None = None  # the standard error of `valid`'s log loss less that of the base rate
     learnt_files: tuple[str, ...] = ()  # fingerprints of the latest files that it or its ancestors learnt
+    ancestors: tuple[str, ...] = ()  # the latest versions that it went on from, its parent first
     update: Update | None = None
 
 
@@ -177,6 +178,7 @@ class Manifest(Record):
         summary = self.model_dump(mode="json", exclude={"checksums", "sizes", "tables", "example"})
         if self.training:
             del summary["training"]["learnt_files"]
+            del summary["training"]["ancestors"]
         for field, size in zip(summary["fields"], self.sizes, strict=True):
             field["features"] = size - 1
         return summary

@@ -2,14 +2,12 @@
 
 import argparse
 import json
-import logging
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fwfm.cli.data import add_data_options, data_options
 
-log = logging.getLogger(__name__)
+FIGURES = ("auc", "log_loss", "normalized_entropy")
 
 
 def register(commands: Any) -> None:
@@ -30,7 +28,7 @@ def register(commands: Any) -> None:
         type=Path,
         nargs="+",
         metavar="DATA",
-        help="refuse it if it is clearly worse than the live version on these labelled rows",
+        help="refuse it if it is clearly worse than the live version on these labelled rows, new to both",
     )
     option(
         "--keep",
@@ -38,9 +36,8 @@ def register(commands: Any) -> None:
         metavar="N",
         help="delete all but the newest N versions, sparing those in use and the one before",
     )
-    option(
-        "--force", action="store_true", help="despite a rollback's hold or a new field; --check still holds"
-    )
+    option("--release-hold", action="store_true", help="publish after a rollback; every other guard stands")
+    option("--force", action="store_true", help="override every guard, naming each; --check still holds")
 
     add("promote", "make the canary live", _promote)
 
@@ -55,22 +52,21 @@ def register(commands: Any) -> None:
 def _publish(args: argparse.Namespace) -> None:
     from fwfm.folder.commands import publish
 
-    check = partial(_check, args.check, data_options(args)) if args.check else None
+    check = None
+    if args.check:
+        from fwfm_export.checking import QualityCheck
+
+        check = QualityCheck(args.check, **data_options(args))
     state = publish(
-        args.bundle, args.folder, canary=args.canary, check=check, keep=args.keep, force=args.force
+        args.bundle,
+        args.folder,
+        canary=args.canary,
+        check=check,
+        keep=args.keep,
+        release_hold=args.release_hold,
+        force=args.force,
     )
     _print_serving(state.live, state.canary, state.canary_percent, state.held)
-
-
-def _check(data: list[Path], options: dict[str, Any], bundle: Path, live: Path | None) -> None:
-    from fwfm.folder.quality import refuse_worse
-    from fwfm_export.evaluation import labelled_scores
-
-    outcomes, scores = labelled_scores(bundle, data, **options)
-    if live is None:
-        log.info("no version is live, so there is none to compare with")
-    else:
-        refuse_worse(outcomes, scores, labelled_scores(live, data, **options)[1])
 
 
 def _promote(args: argparse.Namespace) -> None:
@@ -97,16 +93,40 @@ def _status(args: argparse.Namespace) -> None:
     _print_serving(found["live"], found["canary"], found["canary_percent"], found["held"])
     if found["decided_by"] == "name":
         print("nothing was published here, so the greatest name that is whole serves")
-    rows = [("VERSION", "ROLE", "CREATED, AND QUALITY ON VALIDATION DATA")]
-    rows += [(version["name"], version["role"], _details(version)) for version in found["versions"]]
+    live: dict[str, Any] = next((version for version in found["versions"] if version["role"] == "live"), {})
+    rows = [("VERSION", "ROLE", "CREATED, AND QUALITY ON THE LIVE VERSION'S VALIDATION ROWS")]
+    rows += [(version["name"], version["role"], _details(version, live)) for version in found["versions"]]
     width = max(len(name) for name, _, _ in rows)
     print("", *(f"{name:{width}}  {role:11}  {details}" for name, role, details in rows), sep="\n")
 
 
-def _details(version: dict[str, Any]) -> str:
-    figures = version.get("valid") or {}
-    shown = [f"{key} {figures[key]:.4f}" for key in ("auc", "log_loss") if figures.get(key) is not None]
-    return "  ".join([version.get("error") or version["created"], *shown])
+def _details(version: dict[str, Any], live: dict[str, Any]) -> str:
+    """Figures from different rows differ more by luck than by merit, so they never stand side by side."""
+    if "error" in version:
+        return str(version["error"])
+    parts = [version["created"]]
+    valid = version["valid"]
+    shares_rows = version["valid_id"] is not None and version["valid_id"] == live.get("valid_id")
+    if valid and (version is live or shares_rows):
+        parts += [f"{key} {valid[key]:.4f}" for key in FIGURES if valid[key] is not None]
+    elif valid and not version["update"]:
+        parts.append("validated on other rows")
+    if version["update"]:
+        parts.append(_against_parent(version["update"]))
+    if version["rolled_back"]:
+        parts.append("rolled back")
+    return "  ".join(parts)
+
+
+def _against_parent(update: dict[str, Any]) -> str:
+    start = f"update {update['number']}"
+    trial = update["trial"]
+    if update["wild"]:
+        return f"{start}: its rows were too wild to learn"
+    if trial is None:
+        return f"{start}: too few clicks to measure"
+    change = trial["new"]["log_loss"] / trial["old"]["log_loss"] - 1
+    return f"{start}: log loss {change:+.1%} against its parent"
 
 
 def _print_serving(live: str | None, canary: str | None, percent: float, held: bool) -> None:
@@ -114,4 +134,4 @@ def _print_serving(live: str | None, canary: str | None, percent: float, held: b
     if canary:
         print(f"canary: {canary}, for {percent:g}% of requests")
     if held:
-        print("held by a rollback: the next publish needs --force")
+        print("held by a rollback: the next publish needs --release-hold")

@@ -1,6 +1,7 @@
 """Publish, promote and roll back. Each checks first, then takes effect by one rename of the state."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -9,13 +10,16 @@ from fwfm.bundle.files import MANIFEST, read_manifest, verify
 from fwfm.bundle.manifest import Manifest
 from fwfm.errors import BundleError, FwfmError
 from fwfm.folder import store
+from fwfm.folder.guards import GUARDS, HOLD, NEW_FIELD, Objection, Proposal, enforce
 from fwfm.folder.state import (
     State,
     column_names,
     is_version_name,
     list_versions,
+    manifest_versions,
     names_in_manifests,
     read_state,
+    readable_manifest,
 )
 
 log = logging.getLogger(__name__)
@@ -24,63 +28,63 @@ Check = Callable[[Path, Path | None], None]  # given the new bundle and the live
 
 
 def publish(
-    bundle: Path,
-    folder: Path,
+    bundle: str | os.PathLike[str],
+    folder: str | os.PathLike[str],
     *,
     canary: float | None = None,
     check: Check | None = None,
     keep: int | None = None,
+    release_hold: bool = False,
     force: bool = False,
 ) -> State:
-    """Make `bundle` live, or the canary for `canary` percent of requests."""
+    """Make `bundle` live, or the canary for `canary` percent of requests, unless a guard refuses it."""
+    bundle = Path(bundle)
+    folder = Path(folder)
     if canary is not None and not 0 <= canary <= 100:
         raise FwfmError(f"--canary is a percentage from 0 to 100, not {canary:g}")
     if keep is not None and keep < 1:
         raise FwfmError(f"--keep must be at least 1, not {keep}")
     manifest = verify(bundle)
-    inside = bundle.absolute().parent.resolve() == folder.resolve() and is_version_name(bundle.name)
-    name = bundle.name if inside else manifest.version
-    if not is_version_name(name):
-        raise FwfmError(f"the version {name!r} in {bundle}'s manifest cannot name a directory")
+    name = _name_in_folder(bundle, manifest, folder)
+    guards = [guard for guard in GUARDS if guard != HOLD or not release_hold]
 
-    def admissible_state() -> State:
-        state = current_state(folder, without=name) if folder.exists() else State(history=[])
-        if state.held and not force:
-            raise FwfmError(f"a rollback holds {folder} at {state.live}; publish with --force to release it")
+    def judge(state: State) -> list[Objection]:
         if canary is not None and state.live in (None, name):
             raise FwfmError(f"a canary needs another version to be live in {folder}; leave out --canary")
-        if not force:
-            _refuse_new_fields(state, name, manifest)
-        return state
+        return enforce(_proposal(folder, state, manifest), guards, f"publish {name}", force=force)
 
-    def judge() -> State:
-        state = admissible_state()
+    def run_check(state: State) -> State:
         if check:
             check(bundle, folder / state.live if state.live else None)
         return state
 
     # The check and the copy are made outside the lock, so that an urgent rollback waits for neither.
-    judged = judge()
+    first = current_state(folder, without=name) if folder.exists() else State(history=[])
+    judge(first)
+    checked = run_check(first)
     with _files_to_add(bundle, manifest, folder, name, keep) as staged:
         while True:
             with store.locked(folder):
-                state = admissible_state()
-                if state.held and state != judged:
+                state = current_state(folder, without=name)
+                if _was_rolled_back(first, state):
                     raise FwfmError(f"{folder} was rolled back meanwhile, which holds it at {state.live}")
-                if check is None or state.live == judged.live:
+                overridden = judge(state)
+                if check is None or state.live == checked.live:
                     _add_version(folder, state, name, manifest, staged)
                     _start_serving(state, name, manifest, canary)
                     store.write_state(folder, state)
                     if keep is not None:
                         _prune(folder, state, keep)
                     break
-            judged = judge()
+            checked = run_check(state)
+    _name_overridden(overridden)
     store.delete_leftovers(folder)
     return state
 
 
-def promote(folder: Path) -> State:
+def promote(folder: str | os.PathLike[str]) -> State:
     """Make the canary live."""
+    folder = Path(folder)
     _require_folder(folder)
     with store.locked(folder):
         state = current_state(folder)
@@ -91,24 +95,27 @@ def promote(folder: Path) -> State:
     return state
 
 
-def rollback(folder: Path, *, to: str | None = None, force: bool = False) -> State:
+def rollback(folder: str | os.PathLike[str], *, to: str | None = None, force: bool = False) -> State:
     """End the canary, else step back one version, or go to `to`; then hold the folder."""
+    folder = Path(folder)
     _require_folder(folder)
+    overridden = []
     with store.locked(folder):
         state = current_state(folder)
+        left_behind = [state.canary]
         if to is None and state.canary is not None:
-            state.canary, state.canary_percent = None, 0
+            _end_canary(state)
         else:
             name, manifest = _rollback_target(folder, state, to)
-            if not force:
-                _refuse_new_fields(state, name, manifest)
-            if name in state.history:
-                del state.history[state.history.index(name) :]
-            if name not in state.versions:
-                _record(state, name, manifest)
-            _make_live(state, name, manifest)
+            proposal = _proposal(folder, state, manifest)
+            overridden = enforce(proposal, [NEW_FIELD], f"roll back to {name}", force=force)
+            left_behind += _go_back(state, name, manifest)
+        marked = dict.fromkeys([*state.rolled_back, *manifest_versions(folder, left_behind)])
+        live = manifest_versions(folder, [state.live])
+        state.rolled_back = [version for version in marked if version not in live]
         state.held = True
         store.write_state(folder, state)
+    _name_overridden(overridden)
     return state
 
 
@@ -124,6 +131,9 @@ def current_state(folder: Path, without: str | None = None) -> State:
         return _adopt(folder, [name for name in present if name != without])
     state.versions = [name for name in state.versions if name in present]
     state.history = [name for name in state.history if name in present or name == state.live]
+    if "rolled_back" not in state.model_fields_set:  # release 0.1.0 only took such versions out of use
+        retired = [name for name in state.versions if name not in (*state.history, state.canary)]
+        state.rolled_back = manifest_versions(folder, retired)
     return state
 
 
@@ -133,17 +143,9 @@ def _adopt(folder: Path, names: list[str]) -> State:
     if found is None:
         return State(history=[], known_fields=known)
     live, manifest = found
-    older = [name for name in names[: names.index(live)] if _has_manifest(folder / name)]
+    older = [name for name in names[: names.index(live)] if readable_manifest(folder, name)]
     versions = [*older, live]
     return State(history=versions, versions=versions, live_fields=manifest.names, known_fields=known)
-
-
-def _has_manifest(path: Path) -> bool:
-    try:
-        read_manifest(path)
-    except BundleError:
-        return False
-    return True
 
 
 def _first_whole(folder: Path, names: Iterable[str]) -> tuple[str, Manifest] | None:
@@ -172,13 +174,47 @@ def _require_folder(folder: Path) -> None:
         raise FwfmError(f"{folder} is a bundle; give a model folder, whose subdirectories are bundles")
 
 
-def _refuse_new_fields(state: State, name: str, manifest: Manifest) -> None:
-    new = [field for field in manifest.names if field not in state.live_fields]
-    if new and state.live is not None:
-        raise FwfmError(
-            f"{name} needs {', '.join(map(repr, new))}, which the live version {state.live} lacks, "
-            "so callers may not be sending it; once they do, repeat with --force"
-        )
+def _name_in_folder(bundle: Path, manifest: Manifest, folder: Path) -> str:
+    if bundle.absolute().parent.resolve() == folder.resolve() and is_version_name(bundle.name):
+        return bundle.name
+    if not is_version_name(manifest.version):
+        raise FwfmError(f"the version {manifest.version!r} in {bundle}'s manifest cannot name a directory")
+    return manifest.version
+
+
+def _proposal(folder: Path, state: State, manifest: Manifest) -> Proposal:
+    """It is made under the lock, so it reads few manifests however long the history is."""
+    earlier = state.history[:-1]
+    return Proposal(
+        manifest=manifest,
+        state=state,
+        live=readable_manifest(folder, state.live),
+        serving=frozenset(manifest_versions(folder, [state.live, state.canary])),
+        superseded=frozenset([*earlier, *manifest_versions(folder, earlier[-1:])]),
+    )
+
+
+def _name_overridden(objections: list[Objection]) -> None:
+    for guard, reason in objections:
+        log.warning("--force overrode the %s guard: %s", guard, reason)
+
+
+def _was_rolled_back(before: State, after: State) -> bool:
+    """Nobody has meant to release a hold that is newer than the command."""
+    return after.held and (not before.held or before.live != after.live)
+
+
+def _go_back(state: State, name: str, manifest: Manifest) -> list[str]:
+    """Gives the versions that are left behind: the live one, and any between it and `name`."""
+    left_behind = state.history[-1:]
+    if name in state.history:
+        place = state.history.index(name)
+        left_behind = state.history[place + 1 :]
+        del state.history[place:]
+    if name not in state.versions:
+        _record(state, name, manifest)
+    _make_live(state, name, manifest)
+    return left_behind
 
 
 def _record(state: State, name: str, manifest: Manifest) -> None:
@@ -189,7 +225,12 @@ def _record(state: State, name: str, manifest: Manifest) -> None:
 def _make_live(state: State, name: str, manifest: Manifest) -> None:
     state.history = _ending_with(state.history, name)
     state.live_fields = manifest.names
-    state.canary, state.canary_percent = None, 0
+    _end_canary(state)
+
+
+def _end_canary(state: State) -> None:
+    state.canary = None
+    state.canary_percent = 0
 
 
 def _ending_with(names: list[str], last: str) -> list[str]:
@@ -239,6 +280,7 @@ def _start_serving(state: State, name: str, manifest: Manifest, canary: float | 
         state.canary = name
         state.canary_percent = canary
     state.held = False
+    state.rolled_back = [version for version in state.rolled_back if version != manifest.version]
 
 
 def _prune(folder: Path, state: State, keep: int) -> None:

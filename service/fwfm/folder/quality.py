@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwfm.errors import FwfmError
-from fwfm.metrics import log_loss, loss_gap
+from fwfm.metrics import entropy, log_loss, loss_gap
 from fwfm.outcomes import Outcomes
 
 log = logging.getLogger(__name__)
@@ -19,15 +19,23 @@ STANDARD_ERRORS = 3  # chance alone passes this about once in 700 checks
 Scores = NDArray[np.floating]
 
 
+def is_clearly_worse(new_loss: float, old_loss: float, error: float) -> bool:
+    """Of two log losses on the same rows, whose difference has the standard error `error`."""
+    return new_loss - old_loss > max(LOSS_MARGIN * old_loss, STANDARD_ERRORS * error)
+
+
 def refuse_worse(outcomes: Outcomes, new: Scores, live: Scores) -> None:
     """Compare both models' probabilities for the same rows."""
     if not outcomes.clicks.any() or not outcomes.non_clicks.any():
         raise FwfmError("the --check data must hold both clicks and non-clicks to compare models on")
     new_loss = log_loss(outcomes, new)
     live_loss = log_loss(outcomes, live)
-    gap, error = loss_gap(outcomes, new, live)
-    losses = f"log loss {new_loss:.5f} against the live version's {live_loss:.5f}"
-    if gap > LOSS_MARGIN * live_loss and gap > STANDARD_ERRORS * error:
+    base_loss = entropy(outcomes.click_rate)
+    losses = (
+        f"log loss {new_loss:.5f} against the live version's {live_loss:.5f} "
+        f"(normalised entropy {new_loss / base_loss:.4f} against {live_loss / base_loss:.4f})"
+    )
+    if is_clearly_worse(new_loss, live_loss, loss_gap(outcomes, new, live).error):
         raise FwfmError(f"not published: {losses}; look at its training data, or leave out --check")
 
     weights = outcomes.weights / outcomes.clicks.sum()

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -32,7 +33,7 @@ Name = Annotated[str, AfterValidator(_version_name)]
 
 
 class State(BaseModel):
-    """The content of `state.json`."""
+    """The content of `state.json`. A key that servers can do without is added within the format."""
 
     format: Literal[1] = 1
     history: list[Name]  # the live version last; a rollback steps towards the front
@@ -42,6 +43,7 @@ class State(BaseModel):
     versions: list[Name] = []  # those published or adopted, oldest first; no other is ever deleted
     live_fields: list[str] = []  # kept here because the live version's files may be deleted
     known_fields: list[str] = []
+    rolled_back: list[str] = []  # by manifest `version`, which outlives the files and any renaming
 
     @property
     def live(self) -> str | None:
@@ -99,6 +101,24 @@ def _natural(name: str) -> tuple[list[str | int], str]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
 
 
+def readable_manifest(folder: Path, name: str | None) -> Manifest | None:
+    if name is None:
+        return None
+    try:
+        return read_manifest(folder / name)
+    except BundleError:
+        return None
+
+
+def manifest_versions(folder: Path, names: Iterable[str | None]) -> list[str]:
+    """What each one's manifest calls it. That is its name too, unless it was copied in under another."""
+    versions = []
+    for name in filter(None, names):
+        manifest = readable_manifest(folder, name)
+        versions.append(manifest.version if manifest else name)
+    return versions
+
+
 def column_names(manifest: Manifest) -> frozenset[str]:
     return manifest.unused.union(manifest.names)
 
@@ -117,6 +137,7 @@ def names_in_manifests(folder: Path, versions: list[str]) -> frozenset[str]:
 def _read_names(folder: Path, stamps: tuple[tuple[str, int, int, int], ...]) -> frozenset[str]:
     names: set[str] = set()
     for version, *_ in stamps:
-        with suppress(BundleError):
-            names |= column_names(read_manifest(folder / version))
+        manifest = readable_manifest(folder, version)
+        if manifest:
+            names |= column_names(manifest)
     return frozenset(names)

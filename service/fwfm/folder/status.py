@@ -1,16 +1,18 @@
 """What a model folder holds, and what each version is for."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from fwfm.bundle.files import read_manifest
 from fwfm.errors import BundleError
 from fwfm.folder.commands import current_state
-from fwfm.folder.state import STATE, list_versions
+from fwfm.folder.state import STATE, State, list_versions
 
 
-def status(folder: Path) -> dict[str, Any]:
+def status(folder: str | os.PathLike[str]) -> dict[str, Any]:
     """A JSON-ready summary, with the newest version first."""
+    folder = Path(folder)
     state = current_state(folder)
     previous = state.history[-2] if len(state.history) > 1 else None
     roles: dict[str | None, str] = {
@@ -28,20 +30,26 @@ def status(folder: Path) -> dict[str, Any]:
         "canary_percent": state.canary_percent,
         "held": state.held,
         "decided_by": "state" if (folder / STATE).exists() else "name",
-        "versions": [_describe(folder, name, roles.get(name, "unpublished")) for name in reversed(names)],
+        "versions": [
+            {"name": name, "role": roles.get(name, "unpublished"), **_describe(folder / name, state)}
+            for name in reversed(names)
+        ],
     }
 
 
-def _describe(folder: Path, name: str, role: str) -> dict[str, Any]:
+def _describe(bundle: Path, state: State) -> dict[str, Any]:
     try:
-        manifest = read_manifest(folder / name)
+        manifest = read_manifest(bundle)
     except BundleError as error:
-        return {"name": name, "role": role, "error": str(error)}
-    valid = manifest.training and manifest.training.valid
+        return {"error": str(error)}
+    records = ("valid", "valid_id", "update")
     return {
-        "name": name,
-        "role": role,
         "created": manifest.created.isoformat(timespec="seconds"),
         "model": manifest.model,
-        "valid": valid.model_dump() if valid else None,
+        "rolled_back": manifest.version in state.rolled_back,
+        **(
+            manifest.training.model_dump(include=set(records))
+            if manifest.training
+            else dict.fromkeys(records)
+        ),
     }

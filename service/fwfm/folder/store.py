@@ -50,7 +50,7 @@ def write_state(folder: Path, state: State) -> None:
         partial.unlink(missing_ok=True)
         if not is_disk_full(error) or not (folder / STATE).exists():
             raise
-        _overwrite(folder / STATE, content)
+        _overwrite(folder / STATE, state.model_dump_json().encode())  # unindented, to leave room
 
 
 def _overwrite(path: Path, content: bytes) -> None:
