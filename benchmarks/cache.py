@@ -37,11 +37,9 @@ WORKLOAD_SOURCES = ["benchmarks/workloads.py"]
 BUNDLE_SOURCES = [
     "model_export/fwfm_export/export.py",
     "model_export/fwfm_export/graphs.py",
-    "model_export/fwfm_export/networks/base.py",
-    "model_export/fwfm_export/networks/fwfm.py",
-    "service/fwfm/model/bundle.py",
-    "service/fwfm/model/manifest.py",
-    "service/fwfm/model/vocabulary.py",
+    "model_export/fwfm_export/networks/*.py",
+    "service/fwfm/bundle/*.py",
+    "service/fwfm/encoding/table.py",
 ]
 
 TEXTBOOK_GRAPH = """

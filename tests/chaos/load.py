@@ -40,7 +40,8 @@ def post(body, headers=""):
 def judge(case, body):
     """The outcome of a 200, and the number of the version that it names."""
     reply = orjson.loads(body)
-    version, scores = int(reply["version"][1:]), np.array(reply["predictions"])
+    version = int(reply["version"][1:]) if reply["version"].startswith("v") else 0
+    scores = np.array(reply["predictions"])
     if case.scores is None:
         return WRONG, version
     wanted = case.scores[version % len(case.scores)]
