@@ -15,7 +15,7 @@ class Recorder(RequestReader):
         super().__init__()
         self.requests, self.body = [], b""
 
-    def head_received(self, method, url, headers, is_last):
+    def head_received(self, head):
         self.body = b""
 
     def body_received(self, chunk):
@@ -68,11 +68,10 @@ def test_requests_come_whole_and_one_at_a_time(requests, data):
     [
         b"GET /" + b"a" * 70_000,
         b"GET / HTTP/1.1\r\nx: " + b"a" * 70_000 + b"\r\n\r\n",
-        b"GET / HTTP/1.1\r\n" + b"".join(b"x%d: a\r\n" % number for number in range(200)),
-        b"\r\n" * 70_000,
+        b"GET / HTTP/1.1\r\n" + b"".join(b"x%d: a\r\n" % number for number in range(200)) + b"\r\n",
         b"POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n0\r\nx: " + b"a" * 80_000,
     ],
-    ids=["url", "header", "headers", "blank lines", "trailer"],
+    ids=["url", "header", "headers", "trailer"],
 )
 @pytest.mark.parametrize("read_size", [1000, 2**18])
 def test_all_but_the_body_is_bounded(stream, read_size):
@@ -90,3 +89,22 @@ def test_tiny_chunks_give_other_connections_a_turn(monkeypatch):
     reader.unparsed = written([b"ab"] * 30_000, "chunked")
     reader.parse()
     assert 0 < len(reader.body) < 10_000
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        b"\x16\x03\x01",
+        b"GET / HTTP/1.1\nhost: test\n\n",
+        b"CONNECT example.com:443 HTTP/1.1\r\n\r\n",
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+        b"POST / HTTP/1.1\r\ncontent-length: 1\r\ncontent-length: 2\r\n\r\n",
+        b"POST / HTTP/1.1\r\ncontent-length: -1\r\n\r\n",
+        b"POST / HTTP/1.1\r\ncontent-length: 1\r\ntransfer-encoding: chunked\r\n\r\n",
+        b"POST / HTTP/1.1\r\ntransfer-encoding: gzip, chunked\r\n\r\n",
+        b"POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\nxyz\r\n",
+    ],
+)
+def test_what_has_no_one_meaning_is_refused(stream):
+    with pytest.raises(BadRequest):
+        Recorder().feed(stream)

@@ -9,32 +9,30 @@ before it is answered and that reply is on its way. So no client can make its co
 
 import asyncio
 import math
-from functools import lru_cache
 from time import monotonic
 from typing import TYPE_CHECKING
-from urllib.parse import unquote
-
-import httptools
 
 from fwfm.engine.job import Job, Reply
 from fwfm.engine.refusals import Abandoned
 from fwfm.http import tcp
-from fwfm.http.framing import BadRequest, RequestReader, closing_reply, header_lines, whole_reply
-from fwfm.http.intake import REQUEST_ID, HeaderValues, Target, find_target, open_job
+from fwfm.http.framing import (
+    USUAL_HEAD_BYTES,
+    BadRequest,
+    Head,
+    RequestReader,
+    closing_reply,
+    header_lines,
+    whole_reply,
+)
+from fwfm.http.intake import REQUEST_ID, open_job
 
 if TYPE_CHECKING:
     from fwfm.http.connections import Connections
 
-USUAL_HEAD_BYTES = 2048  # a longer head counts against the memory budget
 MOST_SKIPPED_BYTES = 2**24  # after a rejection
-NOT_FOR_THE_APP = (b"content-length", b"transfer-encoding", b"expect", b"connection")
+NOT_FOR_THE_APP = (b"content-length", b"transfer-encoding", b"expect", b"connection", b"upgrade")
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 GONE = Abandoned("the client has gone")
-
-
-@lru_cache(64)
-def _target_of(url: bytes) -> Target | None:
-    return find_target(unquote(httptools.parse_url(url).path or b""))
 
 
 class Connection(RequestReader, asyncio.Protocol):
@@ -114,7 +112,7 @@ class Connection(RequestReader, asyncio.Protocol):
         self._engine.memory.held -= self._held_bytes
         self._held_bytes = 0
         self._app = None
-        self.stop_parsing()
+        self.forget_request()
         self._connections.remove(self)
 
     # Reading.
@@ -137,7 +135,7 @@ class Connection(RequestReader, asyncio.Protocol):
 
     def _await_more(self, was_blocked: bool) -> None:
         """For all but the usual case, in which one read holds one whole request."""
-        if self.transport.is_closing():
+        if self.transport.is_closing() or self._is_rejected:
             return
         if self.unparsed and not was_blocked and not self.is_waiting_for_us:
             self._connections.loop.call_soon(self._read_request)  # after the other connections
@@ -151,18 +149,17 @@ class Connection(RequestReader, asyncio.Protocol):
             self._watch()
         self._account_for_memory()
 
-    def head_received(self, method: bytes, url: bytes, headers: HeaderValues, is_last: bool) -> None:
+    def head_received(self, head: Head) -> None:
         self.owes_reply = True
-        if is_last:
+        if head.is_last:
             self.closes_after_reply = True
-        self._body_is_withheld = b"expect" in headers and headers[b"expect"].lower() == b"100-continue"
-        target = _target_of(url) if method == b"POST" else None
-        if target is None:
-            kept = [(name, value) for name, value in headers.items() if name not in NOT_FOR_THE_APP]
-            self._app_head = b"%b %b HTTP/1.1\r\n%b" % (method, url, header_lines(kept))
+        self._body_is_withheld = head.awaits_continue
+        if head.target is None:
+            kept = [(name, value) for name, value in head.headers.items() if name not in NOT_FOR_THE_APP]
+            self._app_head = b"%b %b HTTP/1.1\r\n%b" % (head.method, head.url, header_lines(kept))
         else:
-            self._request_id = headers.get(REQUEST_ID)
-            job = open_job(self._engine, target, headers, self._send_reply, self.began)
+            self._request_id = head.headers.get(REQUEST_ID)
+            job = open_job(self._engine, head.target, head.headers, self._send_reply, self.began)
             if job.answered:
                 return
             self._job = job
@@ -187,6 +184,8 @@ class Connection(RequestReader, asyncio.Protocol):
             self._engine.receive(self._job, chunk)
 
     def request_received(self) -> None:
+        if self._is_rejected:
+            return
         if self._job:
             self._engine.submit(self._job, self._unread_seconds)
         elif self._app_head:
@@ -227,8 +226,7 @@ class Connection(RequestReader, asyncio.Protocol):
     def reject(self, status: int, reason: str) -> None:
         """End the connection with this answer. What the client still sends is skipped, so that it hears."""
         self._is_rejected = True
-        self.head_bytes = 0
-        self.stop_parsing()
+        self.forget_request()
         if self._job:
             self._engine.refuse(self._job, GONE)
         if self._is_write_paused or self._app:
