@@ -136,6 +136,7 @@ class Connection(RequestReader, asyncio.Protocol):
     def _await_more(self, was_blocked: bool) -> None:
         """For all but the usual case, in which one read holds one whole request."""
         if self.transport.is_closing() or self._is_rejected:
+            self.forget_request()
             return
         if self.unparsed and not was_blocked and not self.is_waiting_for_us:
             self._connections.loop.call_soon(self._read_request)  # after the other connections
