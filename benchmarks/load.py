@@ -53,7 +53,7 @@ class Workload:
                     raw = self.form.write(request)
                     file.write(b"%d\n%s" % (len(raw), raw))
                     if len(scores) < CHECKED:
-                        scores.append(reference(weights(self.shape), request.rows))
+                        scores.append(reference(weights(self.shape), request.rows, request.members))
             np.save(folder / "scores.npy", scores)
 
         name = f"requests/{cache.label(self.shape, self.traffic)}-{self.form.name}"

@@ -18,7 +18,7 @@ from benchmarks.load import Workload, interleaved
 from benchmarks.offline import Call, csv_file, score_file
 from benchmarks.report import figure, table
 from benchmarks.servers import SERVER_CORE, Server, running
-from benchmarks.workloads import AUCTION, BULK, SINGLE, STANDARD, Shape, Traffic
+from benchmarks.workloads import AUCTION, BULK, SINGLE, STANDARD, WITH_LISTS, Shape, Traffic
 
 
 class Case(NamedTuple):
@@ -46,6 +46,7 @@ SHAPES = {
     "long": Case("long values (URLs)", auction(Shape(values="long"))),
     "unicode": Case("non-ASCII values", auction(Shape(values="unicode"))),
     "numeric": Case("numeric fields in the candidates", auction(Shape(numeric=13))),
+    "lists": Case("50 segments in the context, 3 tags on each candidate", auction(WITH_LISTS)),
     "unseen": Case("half the values unseen", Workload(replace(AUCTION, unseen=0.5))),
     "omitted": Case("candidates omit 30% of their fields", Workload(replace(AUCTION, omitted=0.3))),
     "shifting": Case("other context fields in each request", Workload(replace(AUCTION, shifting=True))),

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Value = str | int | float | None
+Cell = Value | list[Value]
 Integers = NDArray[np.int64]
 Weights = Mapping[str, NDArray[np.float32]]
 
@@ -30,6 +31,14 @@ class Shape:
     dim: int = 10
     values: Literal["hex", "integer", "long", "unicode"] = "hex"
     numeric: int = 0  # how many of the last fields take numbers
+    segments: int = 0  # members of a list in the last of an auction's context fields; 0 for no list
+    tags: int = 0  # likewise, in the last field
+
+    @cached_property
+    def lists(self) -> dict[int, int]:
+        """Each list field's number of members."""
+        lengths = {round(self.fields * 2 / 3) - 1: self.segments, self.fields - 1: self.tags}
+        return {field: length for field, length in lengths.items() if length}
 
     @cached_property
     def names(self) -> list[str]:
@@ -76,12 +85,14 @@ class Shape:
 
     def vocabulary(self) -> dict[str, Any]:
         """The `vocabulary.json` of `fwfm import`."""
-        return {
-            name: {"edges": list(range(1, size))} if numeric else self.spell(field, np.arange(size))
-            for field, (name, size, numeric) in enumerate(
-                zip(self.names, self.sizes, self.is_numeric, strict=True)
-            )
-        }
+        entries: dict[str, Any] = {}
+        for field, (name, size) in enumerate(zip(self.names, self.sizes, strict=True)):
+            if self.is_numeric[field]:
+                entries[name] = {"edges": list(range(1, size))}
+            else:
+                values = self.spell(field, np.arange(size))
+                entries[name] = {"list": values} if field in self.lists else values
+        return entries
 
     def weights(self) -> Weights:
         """The `weights.npz` of `fwfm import`. Logits get a standard deviation near 1.5."""
@@ -109,11 +120,14 @@ class Traffic:
     shifting: bool = False  # whether each request puts other fields in its context
 
     def values(self, shape: Shape) -> int:
-        """How many values a request carries."""
-        return round(self.context + self.candidates * (shape.fields - self.context) * (1 - self.omitted))
+        """How many values a request carries. Each member of a list is one."""
+        lengths = [shape.lists.get(field, 1) for field in range(shape.fields)]
+        own = self.candidates * sum(lengths[self.context :]) * (1 - self.omitted)
+        return round(sum(lengths[: self.context]) + own)
 
 
 STANDARD = Shape()
+WITH_LISTS = Shape(segments=50, tags=3)
 SINGLE = Traffic(candidates=1)
 AUCTION = Traffic(candidates=100, context=26)
 BULK = Traffic(candidates=1000)
@@ -121,12 +135,15 @@ BULK = Traffic(candidates=1000)
 
 @dataclass(frozen=True)
 class Request:
-    context: dict[str, Value]
-    columns: dict[str, list[Value]]
+    """One request's values, and what they stand for."""
+
+    context: dict[str, Cell]
+    columns: dict[str, list[Cell]]
     rows: Integers  # [candidates, fields]: the rows of the weights that the values stand for
+    members: Mapping[int, Integers]  # in place of those for each list field: [candidates, members]
 
     @property
-    def instances(self) -> list[dict[str, Value]]:
+    def instances(self) -> list[dict[str, Cell]]:
         return [
             {name: value for name, value in zip(self.columns, values, strict=True) if value is not None}
             for values in zip(*self.columns.values(), strict=True)
@@ -143,6 +160,17 @@ def requests(shape: Shape, traffic: Traffic, count: int, seed: int = 1) -> Itera
         values[field, ::step] = shape.spell(field, ranks[::step, field])
     rows = shape.nulls + np.where(ranks < shape.sizes, ranks + 1, 0)
     missing = shape.nulls + np.where(shape.is_numeric, shape.spans - 1, 0)
+    members = {}
+    for field, length in shape.lists.items():
+        if traffic.omitted or traffic.shifting:
+            raise ValueError("lists are generated only for traffic that neither omits nor shifts fields")
+        step = traffic.candidates if field < traffic.context else 1
+        drawn = shape.draw(rng, len(rows) // step * length, traffic.unseen)[:, field]
+        spelt = shape.spell(field, drawn)
+        for cell, first in enumerate(range(0, len(spelt), length)):
+            values[field, cell * step] = spelt[first : first + length]
+        member_rows = shape.nulls[field] + np.where(drawn < shape.sizes[field], drawn + 1, 0)
+        members[field] = member_rows.reshape(-1, length).repeat(step, axis=0)
     for start in range(0, len(rows), traffic.candidates):
         span = slice(start, start + traffic.candidates)
         order = rng.permutation(shape.fields) if traffic.shifting else np.arange(shape.fields)
@@ -155,12 +183,17 @@ def requests(shape: Shape, traffic: Traffic, count: int, seed: int = 1) -> Itera
             context={shape.names[field]: values[field, start] for field in shared},
             columns={shape.names[field]: column for field, column in zip(own, sent, strict=True)},
             rows=used,
+            members={field: each[span] for field, each in members.items()},
         )
 
 
-def reference(weights: Weights, rows: Integers) -> NDArray[np.float64]:
+def reference(
+    weights: Weights, rows: Integers, members: Mapping[int, Integers] | None = None
+) -> NDArray[np.float64]:
     """Click probabilities by the paper's formula, in float64."""
     v = weights["embeddings"][rows].astype(np.float64)  # [candidates, n, K]
+    for field, listed in (members or {}).items():
+        v[:, field] = weights["embeddings"][listed].mean(axis=1, dtype=np.float64)
     linear = (v * weights["linear_filv"]).sum(axis=(1, 2))
     pairs = (v @ v.transpose(0, 2, 1) * weights["pair_weights"]).sum(axis=(1, 2))
     probabilities: NDArray[np.float64] = 1 / (1 + np.exp(-(weights["bias"] + linear + pairs)))
