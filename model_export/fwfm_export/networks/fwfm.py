@@ -108,10 +108,10 @@ class FwFM(Network):
 
         if self.linear == "filv":
             u = u + self.field_vectors
-        u = u.index_select(1, contexts.fields).flatten(1).t()  # [c·K, m]
+        u = u.index_select(1, contexts.fields).permute(1, 2, 0)  # [c, K, m]
         v = rows["embeddings"].flatten(1)  # [c, K·b]
         own_r = r[contexts.fields][:, contexts.fields]
-        partners = torch.addmm(torch.mm(u, contexts.ownership).view_as(v), own_r, v)
+        partners = torch.addmm((u @ contexts.ownership).flatten(1), own_r, v)
         return self._summed(rows, v, partners, ones[:, contexts.fields], start)
 
     def _summed(self, rows: Rows, v: Tensor, partners: Tensor, ones: Tensor, start: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Compiling with numba: the two decorators, their cache on disk, and the instructions that numba lacks."""
+"""Compiling with numba: the decorators, their cache on disk, and the instructions that numba lacks."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,6 +9,7 @@ import numba
 from fwfm.compiled.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+STEP_OPTIONS = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True, "error_model": "numpy"}
 
 
 def kernel(function: Function) -> Function:
@@ -21,5 +22,9 @@ def kernel(function: Function) -> Function:
 
 def step(function: Function) -> Function:
     """Compile a function that only kernels call. It must lie in the kernel's file, or in `fwfm.encoding`."""
-    options = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True, "error_model": "numpy"}
-    return cast(Function, numba.njit(forceinline=True, **options)(function))
+    return cast(Function, numba.njit(forceinline=True, **STEP_OPTIONS)(function))
+
+
+def large_step(function: Function) -> Function:
+    """A `step` that is not inlined: copies are slow to compile, and crowd a hot loop's registers."""
+    return cast(Function, numba.njit(**STEP_OPTIONS)(function))

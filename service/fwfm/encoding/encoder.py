@@ -3,16 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fwfm.compiled import kernel, step
-from fwfm.compiled.intrinsics import address, as_index, float_of_bits, prefetch
+from fwfm.compiled import kernel, large_step, step
+from fwfm.compiled.intrinsics import address, as_index, float_of_bits, load64, prefetch
 from fwfm.encoding import rule
 from fwfm.encoding.encoded import Floats, Ids, Integers
-from fwfm.encoding.messagepack import array_length, enter_array
+from fwfm.encoding.messagepack import address_of, array_length, enter_array
 from fwfm.encoding.scanning import CURSOR, Cursor, first_member, member_count, refuse, scan
 from fwfm.encoding.specs import SCALE, Spec, Specs
-from fwfm.encoding.table import ABSENT_KEY, has_value, id_of
+from fwfm.encoding.table import ABSENT_KEY, has_value, id_of, table_of
 
 NULL, MISSING = range(2)  # the rows of `counts`
 NOWHERE, IN_CONTEXT = -1, -2
@@ -33,7 +32,7 @@ class Scanned(NamedTuple):
 
 @kernel
 def encode(
-    packed: NDArray[np.uint8],
+    packed: bytes,
     places: Integers,
     rows: int,
     by_column: bool,
@@ -52,15 +51,19 @@ def encode(
     for field in range(n):
         has_lists |= specs[field].is_list != 0
     members = np.empty(len(packed) if has_lists else 0, np.int64)
-    cursors = np.zeros(1, CURSOR)
+    cursors = np.empty(1, CURSOR)
     cursor = cursors[0]
-    cursor.at = enter_array(address(packed.ctypes.data))
+    cursor.member_count = cursor.texts = cursor.fault = cursor.field = 0
+    cursor.at = enter_array(address_of(packed))
     cursor.members = address(members.ctypes.data)
 
     shared = array_length(enter_array(cursor.at))
     sent = np.empty((1, shared), np.int64)
     keys = np.empty((rows, len(places) - shared), np.int64)
-    scanned = Scanned(keys, np.zeros(n, np.int64), np.full(n, NOWHERE), members)
+    scanned = Scanned(keys, np.empty(n, np.int64), np.empty(n, np.int64), members)
+    for field in range(n):  # np.zeros and its like are slow to compile
+        scanned.context_keys[field] = ABSENT_KEY
+        scanned.sources[field] = NOWHERE
     scan(cursors, places[:shared], bool(0), specs, sent)  # a literal False would be compiled apart
     cursor.row = CONTEXT_ROW
     if not cursor.fault:
@@ -85,9 +88,10 @@ def encode(
     for field in range(n):
         every_field[field] = brought[width] = field
         width += scanned.sources[field] >= 0
-    if not has_tails and not (apart and 0 < width < n):
-        return fault, None, look_up(scanned, every_field, bool(0), specs, counts), None
-    own = look_up(scanned, brought[:width], bool(0), specs, counts)
+    apart = has_tails or (apart and 0 < width < n)
+    own = look_up(scanned, brought[:width] if apart else every_field, bool(0), specs, counts)
+    if not apart:
+        return fault, None, own, None
     return fault, brought[:width], own, look_up(scanned, every_field, bool(1), specs, counts)
 
 
@@ -114,26 +118,25 @@ def check_required(scanned: Scanned, specs: Specs, cursor: Cursor) -> None:
 
 
 @step
-def fetched_id(spec: Spec, key: int) -> int:
-    """The id of a feature, whose weights start on their way from memory."""
-    found = id_of(spec, key)
-    prefetch(spec.weights + found * spec.row_bytes)
-    prefetch(spec.weights + (found + 1) * spec.row_bytes - 1)
-    return found
+def prefetch_row(weights: int, row_bytes: int, feature: int) -> None:
+    prefetch(weights + feature * row_bytes)
+    prefetch(weights + (feature + 1) * row_bytes - 1)
 
 
 @step
 def look_up_list(spec: Spec, key: int, members: Integers) -> bool:
     """Turn a list's fingerprints into ids. Gives whether all are NULL."""
+    table = table_of(spec)
     all_null = True
     for member in range(first_member(key), first_member(key) + member_count(key)):
-        found = fetched_id(spec, members[as_index(member)])
+        found = id_of(table, members[as_index(member)])
+        prefetch_row(spec.weights, spec.row_bytes, found)
         members[as_index(member)] = found
-        all_null &= found == spec.null_id
+        all_null &= found == table.null_id
     return all_null
 
 
-@kernel
+@large_step
 def look_up(scanned: Scanned, fields: Ids, as_context: bool, specs: Specs, counts: Integers) -> Arrays:
     """The `fields` of every row; or, `as_context`, one row with weight 0 in the candidates' fields."""
     keys, context_keys, sources, members = scanned
@@ -143,8 +146,10 @@ def look_up(scanned: Scanned, fields: Ids, as_context: bool, specs: Specs, count
     for field in range(len(specs)):
         weighted |= specs[field].transform == SCALE
     ids = np.empty((rows, len(fields)), np.int32)
-    weights = np.ones((rows if weighted else 0, len(fields)), np.float32)
-    lengths = np.zeros((rows if has_lists else 0, len(fields)), np.int32)
+    weights = np.empty((rows if weighted else 0, len(fields)), np.float32)
+    lengths = np.empty((rows if has_lists else 0, len(fields)), np.int32)
+    weights.fill(1)
+    lengths.fill(0)
 
     for place, field in enumerate(fields):
         spec, source = specs[field], sources[field]
@@ -152,27 +157,35 @@ def look_up(scanned: Scanned, fields: Ids, as_context: bool, specs: Specs, count
             ids[0, place] = spec.null_id
             weights[0, place] = 0
             continue
+        # Keys are loaded by address, so that one loop serves a column and the context's one value.
+        first_key = address(keys.ctypes.data) + 8 * source
+        distinct_rows = rows
+        if source < 0:
+            first_key = address(context_keys.ctypes.data) + 8 * field
+            distinct_rows = 1 if rows else 0
+        table, weights_at, row_bytes = table_of(spec), spec.weights, spec.row_bytes
+        is_list, is_scale = spec.is_list != 0, spec.transform == SCALE
         null = missing = 0
-        distinct_rows = rows if source >= 0 else min(rows, 1)
         for row in range(distinct_rows):
-            key = keys[row, as_index(source)] if source >= 0 else context_keys[field]
+            key = load64(first_key + row * keys.strides[0])
             if not has_value(key):
                 found = spec.missing_id
                 missing += 1
-                if spec.transform == SCALE:
+                if is_scale:
                     weights[row, place] = spec.missing_scale
-            elif spec.is_list:
+            elif not (is_list or is_scale):
+                found = id_of(table, key)
+                prefetch_row(weights_at, row_bytes, found)
+                null += found == table.null_id
+            elif is_list:
                 null += look_up_list(spec, key, members)
                 found = members[first_member(key)]
                 weights[row, place] = 1 / member_count(key)
                 lengths[row, place] = member_count(key) - 1
-            elif spec.transform == SCALE:
-                found = spec.null_id
-                weights[row, place] = float_of_bits(~key)
             else:
-                found = fetched_id(spec, key)
-                null += found == spec.null_id
-            ids[row, place] = found
+                found = table.null_id
+                weights[row, place] = float_of_bits(~key)
+            ids[as_index(row), as_index(place)] = found
         for row in range(distinct_rows, rows):
             ids[row, place] = ids[0, place]
         for row in range(distinct_rows, len(weights)):

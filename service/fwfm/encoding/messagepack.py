@@ -3,8 +3,11 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from fwfm.compiled import step
 from fwfm.compiled.intrinsics import (
+    address,
     float_of_bits,
     load8,
     load64,
@@ -30,6 +33,11 @@ class Scalar(NamedTuple):
     bits: int
     length: int
     end: int
+
+
+@step
+def address_of(packed: bytes | bytearray) -> int:
+    return int(address(np.frombuffer(packed, np.uint8).ctypes.data))
 
 
 @step

@@ -96,7 +96,7 @@ def plainly_spelt(text: Text, decimal_mark: int, unit: Text, scratch: int) -> Te
     digits_ended = False  # by a unit or a space, which "1$2" and "1 2" have in the middle
     while at < end:
         byte, three_bytes = load8(at), load32(at) & 0xFFFFFF
-        space = space_size(at, True)
+        space = space_size(at, bool(1))  # a literal True would be compiled apart
         after_digit = to > scratch and skip_digits(to - 1, to) == to
         size = 3 if three_bytes in (CURLY_APOSTROPHE, MINUS_SIGN) else max(space, 1)
         may_group = space > 0 or byte in (POINT, COMMA, APOSTROPHE) or three_bytes == CURLY_APOSTROPHE

@@ -19,6 +19,7 @@ from fwfm.encoding.messagepack import (
     HEAD_BYTES,
     INEXACT_TAG,
     NIL_TAG,
+    address_of,
     enter_array,
     unpack,
     write_bytes,
@@ -72,12 +73,12 @@ def _packable(value: Any, depth: int) -> Any:
     return value
 
 
-def pack(*tables: Any) -> NDArray[np.uint8]:
+def pack(*tables: Any) -> bytes:
     """Pack lists of lists of values, which may be lists too. Integers beyond 64 bits go as their digits."""
     try:
-        return np.frombuffer(_encode((*tables, PADDING)), np.uint8)
+        return _encode((*tables, PADDING))
     except (OverflowError, UnicodeError, RecursionError, TypeError):
-        return np.frombuffer(_encode((*_packable(tables, 4), PADDING)), np.uint8)
+        return _encode((*_packable(tables, 4), PADDING))
 
 
 def packed_list(length: int, items: NDArray[np.uint8]) -> msgspec.Raw:
@@ -120,11 +121,11 @@ def _polars_cells(series: Any) -> Any:
 
 
 @kernel
-def _nest(packed: NDArray[np.uint8], lengths: Integers) -> NDArray[np.uint8]:
+def _nest(packed: bytes, lengths: Integers) -> NDArray[np.uint8]:
     """The values of one packed list, dealt out to lists of these lengths."""
     out = np.empty(len(packed) + HEAD_BYTES * len(lengths), np.uint8)
     to = begin = address(out.ctypes.data)
-    at = enter_array(enter_array(address(packed.ctypes.data)))
+    at = enter_array(enter_array(address_of(packed)))
     for length in lengths:
         if length == NO_LIST:
             store8(to, NIL_TAG)
@@ -140,8 +141,8 @@ def _nest(packed: NDArray[np.uint8], lengths: Integers) -> NDArray[np.uint8]:
 @kernel
 def _pack_prefixed(data: bytes, count: int, out: bytearray) -> bool:
     """Write strings that each follow their length as a MessagePack array. False unless there are `count`."""
-    start = address(np.frombuffer(data, np.uint8).ctypes.data)
-    to = write_head(address(np.frombuffer(out, np.uint8).ctypes.data), ARRAY_32_TAG, count)
+    start = address_of(data)
+    to = write_head(address_of(out), ARRAY_32_TAG, count)
     end = start + len(data)
     for _ in range(count):
         if end - start < 4 or end - start - 4 < load32(start):

@@ -40,15 +40,15 @@ LARGEST_SCALE = 1e12  # products of two such numbers stay finite in float32
 @step
 def feature_of(value: Scalar, spec: Spec, scratch: int) -> Text:
     """A SCALE field has no features: its number's eight bytes are given instead."""
-    if value.kind == STRING:
+    if value.kind == STRING and spec.transform == EXACT:
         text = Text(value.bits, value.length)
-        if spec.transform != EXACT:
-            text = canonical(trim(text, spec.unicode_spaces), scratch)
+    elif value.kind == STRING or (value.kind <= UNSIGNED and spec.transform <= NUMBER):
+        text = text_of(value, spec, scratch)
     elif value.kind == NOTHING:
         return Text(scratch, 0)
     elif value.kind > NOTHING:
         return Text(0, ABSENT if value.kind == NO_KEY else NOT_SCALAR)
-    elif spec.transform <= EXACT or (spec.transform == NUMBER and value.kind <= UNSIGNED):
+    elif spec.transform <= EXACT:
         text = spelling_of(value, scratch)
     else:
         return feature_of_quantity(value, spec, scratch)
@@ -63,10 +63,16 @@ def feature_of(value: Scalar, spec: Spec, scratch: int) -> Text:
 
 
 @step
+def text_of(value: Scalar, spec: Spec, scratch: int) -> Text:
+    """Of a string or an integer."""
+    if value.kind == STRING:
+        return canonical(trim(Text(value.bits, value.length), spec.unicode_spaces != 0), scratch)
+    return spell_integer(value.bits, value.kind == SIGNED and value.bits < 0, scratch)
+
+
+@step
 def spelling_of(value: Scalar, scratch: int) -> Text:
-    """The text that a number or a boolean is one feature with."""
-    if value.kind <= UNSIGNED:
-        return spell_integer(value.bits, value.kind == SIGNED and value.bits < 0, scratch)
+    """The text that a float or a boolean is one feature with."""
     if value.kind == BOOLEAN:
         return spell_boolean(value.bits, scratch)
     number = float_of_bits(value.bits)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from fwfm.bundle.manifest import MAX_MEMBERS
-from fwfm.compiled import kernel, step
+from fwfm.compiled import kernel, large_step, step
 from fwfm.compiled.intrinsics import address, as_index, load8, load64, prefetch, store64
 from fwfm.encoding import rule
 from fwfm.encoding.encoded import Integers
 from fwfm.encoding.messagepack import (
     STRING,
+    UNSIGNED,
     Scalar,
     array_length,
     enter_array,
@@ -24,7 +25,7 @@ from fwfm.encoding.messagepack import (
 )
 from fwfm.encoding.numbers import SCRATCH_BYTES
 from fwfm.encoding.specs import SCALE, Spec, Specs
-from fwfm.encoding.table import ABSENT_KEY, MISSING_KEY, fingerprint, home_slot
+from fwfm.encoding.table import ABSENT_KEY, MISSING_KEY, fingerprint, home_slot, table_of
 from fwfm.encoding.text import Text, is_at
 
 LENGTH_BITS = 16
@@ -69,7 +70,6 @@ def scan(cursors: Cursors, fields: Integers, by_column: bool, specs: Specs, keys
     buffer = np.empty(SCRATCH_BYTES, np.uint8)
     scratch = address(buffer.ctypes.data)
     rows, width = keys.shape
-    spelling = cursor.texts != 0
     at = enter_array(cursor.at)
     for outer in range(width if by_column else rows):
         at = enter_array(at)
@@ -77,75 +77,76 @@ def scan(cursors: Cursors, fields: Integers, by_column: bool, specs: Specs, keys
             row, column = (inner, outer) if by_column else (outer, inner)
             field = fields[as_index(column)]
             spec = specs[as_index(field)]
-            if spec.is_list:
-                cursor.at = at
-                key = scan_list(cursor, spec, scratch)
-                if key < 0:
-                    return refuse(cursor, key, field, row)
-                at = cursor.at
-            else:
-                value = unpack(at)
-                feature = rule.feature_of(value, spec, scratch)
-                if feature.length < rule.ABSENT:
-                    return refuse(cursor, feature.length, field, row)
-                key = key_of(feature, spec)
+            value = unpack(at)
+            if spec.is_plain_text and value.kind <= UNSIGNED:  # most cells, which are spared every other test
+                key = fetched_key(rule.text_of(value, spec, scratch), spec)
                 at = value.end
-                if spelling:
-                    cursor.texts = write_string(cursor.texts, feature.start, max(feature.length, 0))
+            else:
+                key, at = scan_cell(at, spec, cursor, scratch)
+                if at < 0:
+                    return refuse(cursor, at, field, row)
             keys[as_index(row), as_index(column)] = key
     cursor.at = at
     buffer[0] = 0  # numba frees an array after its last use
     return None
 
 
-@step
-def key_of(feature: Text, spec: Spec) -> int:
-    if feature.length == rule.ABSENT:
-        return ABSENT_KEY
-    if spec.transform == SCALE and feature.length:
-        return int(~load64(feature.start))  # only a NaN's complement could be taken for absent or missing
-    key = fingerprint(feature)
-    prefetch(home_slot(spec, key))
-    return key
+@large_step
+def scan_cell(at: int, spec: Spec, cursor: Cursor, scratch: int) -> tuple[int, int]:
+    """The key of the cell at `at`, and where the next begins or else a fault, which is negative.
 
-
-@step
-def scan_list(cursor: Cursor, spec: Spec, scratch: int) -> int:
-    """The key of the array, joined text or lone value at the cursor, or a fault, which is negative."""
-    first, at = cursor.member_count, cursor.at
-    whole = unpack(at)
-    joined = whole.kind == STRING and spec.separator_length > 0
-    items_left = 1
-    if joined:
-        at = whole.bits
-    elif is_array(at):
-        items_left = array_length(at)
+    Lone values and the members of lists share one loop, because each use of the rule is slow to compile.
+    """
+    values_left = 1
+    joined_end = 0  # of joined text
+    in_array = spec.is_list != 0 and is_array(at)
+    if in_array:
+        values_left = array_length(at)
         at = enter_array(at)
-
-    while items_left:
-        if joined:
-            value = next_piece(at, whole.end, Text(spec.separator, spec.separator_length))
-            items_left = int(value.bits + value.length < whole.end)
-        else:
+    members = 0
+    while values_left:
+        if not joined_end:
             value = unpack(at)
-            items_left -= 1
+            if spec.separator_length and value.kind == STRING and not in_array:
+                at = value.bits
+                joined_end = value.end
+        if joined_end:
+            value = next_piece(at, joined_end, Text(spec.separator, spec.separator_length))
+            values_left += value.bits + value.length < joined_end
+        values_left -= 1
         at = value.end
+
         feature = rule.feature_of(value, spec, scratch)
         if feature.length == rule.ABSENT:
-            cursor.at = at
-            return ABSENT_KEY
+            return ABSENT_KEY, at
         if feature.length < 0:
-            return rule.NOT_A_MEMBER if feature.length == rule.NOT_SCALAR else feature.length
-        if feature.length:
-            if cursor.member_count - first == MAX_MEMBERS:
-                return rule.TOO_MANY_MEMBERS
-            store64(cursor.members + 8 * cursor.member_count, key_of(feature, spec))
-            cursor.member_count += 1
-            if cursor.texts:
-                cursor.texts = write_string(cursor.texts, feature.start, feature.length)
-    cursor.at = at
-    length = cursor.member_count - first
-    return int(first << LENGTH_BITS | length << 1) if length else MISSING_KEY
+            is_nested = spec.is_list != 0 and feature.length == rule.NOT_SCALAR
+            return 0, rule.NOT_A_MEMBER if is_nested else feature.length
+        if spec.is_list and feature.length == 0:
+            continue
+        if cursor.texts:
+            cursor.texts = write_string(cursor.texts, feature.start, feature.length)
+        if spec.transform == SCALE and feature.length:
+            return ~load64(feature.start), at  # only a NaN's complement could be taken for absent or missing
+        key = fetched_key(feature, spec)
+        if not spec.is_list:
+            return key, at
+        if members == MAX_MEMBERS:
+            return 0, rule.TOO_MANY_MEMBERS
+        store64(cursor.members + 8 * (cursor.member_count + members), key)
+        members += 1
+
+    key = cursor.member_count << LENGTH_BITS | members << 1
+    cursor.member_count += members
+    return key if members else MISSING_KEY, at
+
+
+@step
+def fetched_key(feature: Text, spec: Spec) -> int:
+    """The fingerprint of a feature, whose slot starts on its way from memory."""
+    key = fingerprint(feature)
+    prefetch(home_slot(table_of(spec), key))
+    return key
 
 
 @step

@@ -17,6 +17,7 @@ SPEC = np.dtype(
         # The field's value rule, from `Rules`.
         ("transform", np.int64),
         ("is_list", np.int64),
+        ("is_plain_text", np.int64),  # TEXT, no list, and without null tokens
         ("unicode_spaces", np.int64),
         ("null_keys", np.int64),  # the fingerprints of the null tokens
         ("null_numbers", np.int64),  # and their values, or NaN

@@ -5,6 +5,7 @@ order are part of the bundle format.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,14 @@ SLOT = np.dtype([("fingerprint", "<u8"), ("id", "<u4")])
 SLOT_BYTES = SLOT.itemsize
 ABSENT_KEY, MISSING_KEY = 0, 1  # no feature has these fingerprints
 NOT_FOUND = -1
+
+
+class HashTable(NamedTuple):
+    """One field's slots. Unlike a spec's entries, these stay in registers through a loop."""
+
+    slots: int
+    slot_count: int
+    null_id: int
 
 
 def slot_counts(sizes: Sequence[int]) -> Integers:
@@ -48,41 +57,46 @@ def fingerprint(text: Text) -> int:
 
 
 @step
-def home_slot(spec: Spec, key: int) -> int:
-    return int(spec.slots + SLOT_BYTES * shift_right(shift_right(key, 32) * spec.slot_count, 32))
+def table_of(spec: Spec) -> HashTable:
+    return HashTable(spec.slots, spec.slot_count, spec.null_id)
 
 
 @step
-def find_slot(spec: Spec, key: int) -> int:
+def home_slot(table: HashTable, key: int) -> int:
+    return int(table.slots + SLOT_BYTES * shift_right(shift_right(key, 32) * table.slot_count, 32))
+
+
+@step
+def find_slot(table: HashTable, key: int) -> int:
     """The slot that holds `key`, or the empty one where it would go."""
-    slot = home_slot(spec, key)
+    slot = home_slot(table, key)
     while load64(slot) != key and load64(slot) != 0:
         slot += SLOT_BYTES
-        if slot == spec.slots + SLOT_BYTES * spec.slot_count:
-            slot = spec.slots
+        if slot == table.slots + SLOT_BYTES * table.slot_count:
+            slot = table.slots
     return slot
 
 
 @step
-def id_of(spec: Spec, key: int) -> int:
+def id_of(table: HashTable, key: int) -> int:
     """The feature's id, or the field's NULL."""
-    slot = find_slot(spec, key)
-    return int(load32(slot + 8) if load64(slot) else spec.null_id)
+    slot = find_slot(table, key)
+    return int(load32(slot + 8) if load64(slot) else table.null_id)
 
 
 @kernel
 def find_id(specs: Specs, field: int, key: int) -> int:
-    return id_of(specs[field], key)
+    return id_of(table_of(specs[field]), key)
 
 
 @kernel
 def insert(specs: Specs, field: int, keys: Integers) -> int:
     """Give `keys` the ids after the field's NULL. Stops at a repeated key and gives its index."""
-    spec = specs[field]
+    table = table_of(specs[field])
     for index, key in enumerate(keys):
-        slot = find_slot(spec, key)
+        slot = find_slot(table, key)
         if load64(slot):
             return index
         store64(slot, key)
-        store32(slot + 8, spec.null_id + 1 + index)
+        store32(slot + 8, table.null_id + 1 + index)
     return NOT_FOUND

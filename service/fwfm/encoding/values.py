@@ -60,6 +60,7 @@ class Rules:
     def _describe(self, field: Field, spec: Spec) -> None:
         spec["transform"] = get_args(Transform).index(field.transform)
         spec["is_list"] = field.is_list
+        spec["is_plain_text"] = field.transform == "text" and not field.is_list and not field.null_tokens
         spec["unicode_spaces"] = field.spaces == "unicode"
         if field.edges:
             spec["edges"] = self._keep(np.array(field.edges, np.float64))
@@ -95,7 +96,7 @@ class _ScannedColumn:
 
     def __init__(self, field: Field, column: Any) -> None:
         self._rules = Rules([field])
-        self._packed = pack([cells_of(column)])
+        self._packed = np.frombuffer(pack([cells_of(column)]), np.uint8)
         self.keys: Integers = np.empty(len(column), np.int64)
         self._room = np.empty(len(self._packed) if field.is_list else 0, np.uint64)
         self.members = self._room[: self._scan(0)["member_count"]]
@@ -112,6 +113,7 @@ class _ScannedColumn:
         return cursor
 
     def spell(self, count: int) -> list[str]:
+        self._rules.specs["is_plain_text"] = False  # that short cut writes no texts
         out = np.empty(len(self._packed) + (HEAD_BYTES + LONGEST_SPELT_NUMBER) * count, np.uint8)
         size = self._scan(out.ctypes.data)["texts"] - out.ctypes.data
         return msgspec.msgpack.decode(packed_list(count, out[:size]), type=list[str])

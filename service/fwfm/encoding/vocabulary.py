@@ -31,8 +31,9 @@ def unknown_field(location: Location, name: object, known: Iterable[str]) -> Inp
 
 def _encoded(fields: Ids, arrays: encoder.Arrays, context: Encoded | None) -> Encoded:
     ids, weights, lengths, tail_ids = arrays
-    tails = None if lengths is None or tail_ids is None else Tails(lengths, tail_ids)
-    return Encoded(fields, ids, weights, tails, context)
+    if lengths is None or tail_ids is None:
+        return Encoded(fields, ids, weights, None, context)
+    return Encoded(fields, ids, weights, Tails(lengths, tail_ids), context)
 
 
 class Vocabulary:
@@ -113,7 +114,7 @@ class Vocabulary:
     def look_up(self, candidates: Candidates, apart: bool, counts: Integers | None = None) -> Encoded:
         """The context is merged into each row, unless it is wanted `apart` or has a list to pool."""
         try:
-            places = self._places((*candidates.context, *candidates.names))
+            places = self._places(tuple(candidates.context) + candidates.names)
         except KeyError as error:
             raise self._unknown(candidates, error.args[0]) from None
         packed = pack(([*candidates.context.values()],), candidates.cells)

@@ -1,13 +1,14 @@
 """One of a bundle's ONNX graphs, fed from `Encoded` rows. Only this file uses ONNX Runtime's internals."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
-from fwfm.encoding.encoded import Encoded, Floats
+from fwfm.encoding.encoded import Encoded, Floats, Ids
 from fwfm.model.pooling import ownership, pooled_by_field, pooled_by_row
 
 # The names of the inputs that hold a table's pooled rows begin so.
@@ -30,8 +31,9 @@ class Graph:
         for name, value in self._values.items():
             options.add_initializer(name, value)  # shares the mapping, and must outlive the session
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        self._run = session._sess.run  # the public method's checks add a sixth to a small run
-        self._outputs = [output.name for output in session.get_outputs()]
+        outputs = [output.name for output in session.get_outputs()]
+        # The public method's checks add a sixth to a small run. The last argument is the run's options.
+        self._run: Callable[[Inputs, None], list[Floats]] = partial(session._sess.run, outputs)
         inputs = {each.name for each in session.get_inputs()}
         self._pooled = [(POOLED + name, table) for name, table in tables.items() if POOLED + name in inputs]
         self._context_pooled = [(CONTEXT_POOLED + name, table) for name, table in tables.items()]
@@ -39,7 +41,7 @@ class Graph:
     def probabilities(self, encoded: Encoded) -> Floats:
         """By a graph that scores. Rows have a context if, and only if, this is the context graph."""
         if not self._pooled:
-            return self.run(_id_inputs(encoded))[0]
+            return self._run(_id_inputs(encoded), None)[0]
         inputs: Inputs = {}
         for name, table in self._pooled:
             inputs[name] = pooled_by_field(encoded, table)
@@ -48,13 +50,13 @@ class Graph:
                 inputs[name] = pooled_by_row(encoded.context, table)
             inputs["fields"] = encoded.fields
             inputs["ownership"] = ownership(_owners(encoded), len(encoded.context.ids))
-        probabilities: Floats = self.run(inputs)[0][0]
+        probabilities: Floats = self._run(inputs, None)[0][0]
         return probabilities
 
     def terms(self, encoded: Encoded) -> list[Floats]:
         """By the graph that explains. Only a model with lists has a context here."""
         if not self._pooled:
-            return self.run(_id_inputs(encoded))
+            return self._run(_id_inputs(encoded), None)
         inputs: Inputs = {}
         for name, table in self._pooled:
             inputs[name] = pooled_by_row(encoded, table)
@@ -62,14 +64,10 @@ class Graph:
                 merged = pooled_by_row(encoded.context, table)[_owners(encoded)]
                 merged[:, encoded.fields] = inputs[name]
                 inputs[name] = merged
-        return self.run(inputs)
-
-    def run(self, inputs: Inputs) -> list[Floats]:
-        outputs: list[Floats] = self._run(self._outputs, inputs, None)
-        return outputs
+        return self._run(inputs, None)
 
 
-def _owners(encoded: Encoded) -> Any:
+def _owners(encoded: Encoded) -> Ids:
     return np.zeros(len(encoded.ids), np.int32) if encoded.owners is None else encoded.owners
 
 

@@ -53,32 +53,31 @@ def _pool_lists(table: Floats, ids: Ids, lengths: Ids, tail_ids: Ids, out: Float
     """Sums in float64: in float32, 1,000 members would cost a score its sixth decimal."""
     rows, fields = ids.shape
     width = table.shape[1]
-    total = np.empty(width, np.float64)
-    start = 0
+    end = 0
     for row in range(rows):
         for field in range(fields):
-            length = lengths[row, field]
-            if length == 0:
+            start = end
+            end += lengths[row, field]
+            if start == end:
                 continue
+            share = 1 / (1 + end - start)
             for k in range(width):
-                total[k] = table[as_index(ids[row, field]), k]
-            for member in range(start, start + length):
-                feature = as_index(tail_ids[as_index(member)])
-                for k in range(width):
-                    total[k] += table[feature, k]
-            start += length
-            share = 1 / (1 + length)
-            for k in range(width):
+                total = np.float64(table[as_index(ids[row, field]), k])
+                member = start
+                while member < end:
+                    total += table[as_index(tail_ids[as_index(member)]), k]
+                    member += 1
                 if rows_last:
-                    out[field, k, row] = total[k] * share
+                    out[field, k, row] = total * share
                 else:
-                    out[row, field, k] = total[k] * share
+                    out[row, field, k] = total * share
 
 
 @kernel
 def ownership(owners: Ids, contexts: int) -> Floats:
     """[contexts, rows], 1 where the row has that context. A product with it copies numbers exactly."""
-    out = np.zeros((contexts, len(owners)), np.float32)
+    out = np.empty((contexts, len(owners)), np.float32)
+    out.fill(0)
     for row, owner in enumerate(owners):
         out[owner, row] = 1
     return out
