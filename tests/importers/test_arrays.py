@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import fwfm
 from fwfm.errors import FwfmError
 from fwfm_export import import_model
+from fwfm_export.importers.arrays import read_vocabulary
 from support.bundles import FEATURES, RandomBundle
 from support.commands import fwfm as command
 
@@ -171,3 +172,31 @@ def test_mistaken_arguments_are_refused(tmp_path):
     (tmp_path / "weights.npz").unlink()
     with pytest.raises(FwfmError, match=r"has no weights\.npz"):
         import_model(tmp_path, tmp_path / "bundle")
+
+
+@pytest.mark.parametrize("linear", ["lw", "felv", "filv"])
+def test_a_list_field_is_imported_and_checked(tmp_path, linear):
+    source = reference({"site": ["a", "b"], "segments": ["g1", "g2", ""]}, linear)
+    source.lists = ("segments",)
+    save(tmp_path, source, {"site": ["a", "b"], "segments": {"list": ["g1", "g2", ""]}})
+    rows = [{"site": "a", "segments": joined} for joined in ("g1|g2|g2", "g2|new", "")]
+    expected = [source.probability(row) for row in rows]
+    lines = [f"a,{row['segments']},{score}" for row, score in zip(rows, expected, strict=True)]
+    (tmp_path / "check.csv").write_text("\n".join(["site,segments,p", *lines]))
+    import_model(tmp_path, tmp_path / "out", check=tmp_path / "check.csv")
+    scores = fwfm.load(tmp_path / "out").predict(
+        {"segments": [["g2", "g1", "g2"], ["x", "g2"], []]}, {"site": "a"}
+    )
+    np.testing.assert_allclose(scores, expected, rtol=0, atol=1e-6)
+
+
+def test_a_separator_never_splits_a_listed_value():
+    def separator(entry):
+        (field,), _ = read_vocabulary([("tags", entry)])
+        return field.separator
+
+    assert separator({"list": ["a|b"]}) is None
+    assert separator({"list": ["a|b"], "separator": ","}) == ","
+    for entry in ({"list": ["a,b"], "separator": ","}, {"list": ["a"], "separator": ""}, {"list": "ab"}):
+        with pytest.raises(FwfmError, match="'tags'"):
+            separator(entry)

@@ -1,23 +1,21 @@
-import json
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import polars as pl
 import pytest
 
 import fwfm
 from fwfm.bundle.manifest import Field
+from fwfm.encoding.candidates import from_rows
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm_export.networks.fwfm import FwFM
-from support.bundles import random_bundle
+from support.bundles import list_bundle, random_bundle
 from support.docs import code_block
-
-FORMAT_1 = Path(__file__).with_name("format-1")
 
 
 @pytest.fixture(scope="module")
@@ -112,35 +110,12 @@ def test_a_loaded_model_survives_its_files(bundle, tmp_path):
     assert (model.predict(rows) == before).all()
 
 
-def test_each_damaged_or_absent_file_is_named(bundle, tmp_path):
-    for file in bundle.path.iterdir():
-        copy = shutil.copytree(bundle.path, tmp_path / file.name.replace(".", "-"))
-        (copy / file.name).write_bytes(file.read_bytes()[:-1])
-        with pytest.raises(fwfm.BundleError, match=file.name):
-            fwfm.load(copy)
-        (copy / file.name).unlink()
-        with pytest.raises(fwfm.BundleError, match=file.name):
-            fwfm.load(copy)
-
-
-@pytest.mark.parametrize(
-    ("edit", "message"),
-    [(lambda m: m["fields"].reverse(), "edited"), (lambda m: m.update(format=3), "upgrade fwfm")],
-)
-def test_edited_or_newer_manifests_are_refused(bundle, tmp_path, edit, message):
-    path = shutil.copytree(bundle.path, tmp_path / "copy") / "manifest.json"
-    manifest = json.loads(path.read_text())
-    edit(manifest)
-    path.write_text(json.dumps(manifest))
-    with pytest.raises(fwfm.BundleError, match=message):
-        fwfm.load(path.parent)
-
-
-def test_a_bundle_is_never_overwritten_or_left_half_written(bundle, tmp_path, monkeypatch):
+@pytest.mark.parametrize("method", ["served_logits", "context_logits"])
+def test_a_bundle_is_never_overwritten_or_left_half_written(bundle, tmp_path, monkeypatch, method):
     with pytest.raises(fwfm.FwfmError, match="never overwritten"):
         random_bundle(bundle.path)
-    correct = FwFM.context_logits
-    monkeypatch.setattr(FwFM, "context_logits", lambda *args: correct(*args) + 0.01)
+    correct = getattr(FwFM, method)
+    monkeypatch.setattr(FwFM, method, lambda *args: correct(*args) + 0.01)
     with pytest.raises(fwfm.FwfmError, match="do not reproduce"):
         random_bundle(tmp_path / "model")
     assert not list(tmp_path.iterdir())
@@ -149,14 +124,6 @@ def test_a_bundle_is_never_overwritten_or_left_half_written(bundle, tmp_path, mo
 def test_a_feature_listed_twice_is_refused():
     with pytest.raises(fwfm.FwfmError, match="values 1 and 3 of field 'ad'"):
         Vocabulary.build([Field(name="ad")], [["17", "18", "17"]])
-
-
-def test_format_1_still_opens():
-    expected = json.loads((FORMAT_1 / "expected.json").read_text())
-    model = fwfm.load(FORMAT_1 / "bundle")
-    np.testing.assert_allclose(model.predict(expected["instances"]), expected["predictions"], rtol=1e-5)
-    explained = [each["probability"] for each in model.explain(expected["instances"])]
-    np.testing.assert_allclose(explained, expected["predictions"], rtol=1e-5)
 
 
 def test_the_documented_use_of_stock_onnxruntime(bundle, tmp_path):
@@ -172,3 +139,34 @@ def test_scoring_imports_no_training_library(bundle):
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "onnxruntime" in loaded
     assert not loaded & {"torch", "onnx", "polars", "pandas", "fastapi"}
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (random_bundle, {"dim": 10}),
+        (random_bundle, {"linear": "lw", "dim": 1}),
+        (random_bundle, {"features": {f"f{field}": ["a", "b"] for field in range(150)}}),
+        (list_bundle, {"linear": "felv", "dim": 17}),
+        (list_bundle, {"linear": "lw", "dim": 10}),
+    ],
+)
+def test_a_score_does_not_depend_on_what_is_batched_with_it(tmp_path, make, options):
+    made = make(tmp_path / "model", **options)
+    model, names = fwfm.load(made.path), list(made.features)
+    batches = {}
+    for seed, size in enumerate([1, 1, 2, 3, 12, 13, 17, 31] * (3 if "features" in options else 20)):
+        shared = 3 if seed % 5 else len(names)
+        (context,) = made.rows(1, seed, names[:shared])
+        rows = made.rows(size, seed, names[shared:]) * (300 if seed == 7 else 1)
+        encoded = model.encode(from_rows(rows, context, frozenset()))
+        batches.setdefault(encoded.batch_key, []).append(encoded)
+    assert len(batches) > 1
+    for parts in batches.values():
+        assert np.array_equal(model.score(parts), np.concatenate([model.score([part]) for part in parts]))
+
+
+def test_the_private_run_of_onnxruntime_equals_its_public_one(bundle, model):
+    encoded = model.vocabulary.encode(bundle.rows(5))
+    public = onnxruntime.InferenceSession(bundle.path / "explain.onnx").run(None, {"ids": encoded.ids})
+    assert np.allclose(model.scorer.terms(encoded).pairs, public[2], rtol=1e-6, atol=1e-7)

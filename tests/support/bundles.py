@@ -90,9 +90,18 @@ class RandomBundle:
 
 
 def random_bundle(
-    out, seed=0, features=FEATURES, linear="filv", dim=4, bias=-2.0, lists=(), linear_only=(), **options
+    out,
+    seed=0,
+    features=FEATURES,
+    linear="filv",
+    dim=4,
+    bias=-2.0,
+    lists=(),
+    linear_only=(),
+    rules=None,
+    **options,
 ):
-    """Logits have a standard deviation near 2. `options` go to `write_bundle`."""
+    """Logits have a standard deviation near 2. `rules` go to `Field`s, and `options` to `write_bundle`."""
     random = np.random.default_rng(seed)
     fields = [
         Field(
@@ -100,6 +109,7 @@ def random_bundle(
             is_list=name in lists,
             separator="|" if name in lists else None,
             linear_only=name in linear_only,
+            **(rules or {}).get(name, {}),
         )
         for name in features
     ]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fwfm_export.networks.base import Contexts, Network, Rows
 
 Linear = Literal["lw", "felv", "filv"]
+LONGEST_SUM = 128  # terms that a matrix product in ONNX Runtime always adds in one order
 
 
 class FwFM(Network):
@@ -85,7 +86,7 @@ class FwFM(Network):
         start: Tensor = self.bias
         if self.linear == "filv":
             start = torch.addmm(start, self.field_vectors.view(1, -1), v.view(self.fields * self.dim, -1))
-        return self._summed(rows, v, self.pair_matrix() @ v, ones, start)
+        return self._summed(rows, v, self._partners(None, self.pair_matrix(), v), ones, start)
 
     def context_logits(self, rows: Rows, contexts: Contexts) -> Tensor:
         """A context's own terms are one number, and its pairs with a candidate's field j are one more linear
@@ -111,8 +112,19 @@ class FwFM(Network):
         u = u.index_select(1, contexts.fields).permute(1, 2, 0)  # [c, K, m]
         v = rows["embeddings"].flatten(1)  # [c, K·b]
         own_r = r[contexts.fields][:, contexts.fields]
-        partners = torch.addmm((u @ contexts.ownership).flatten(1), own_r, v)
+        partners = self._partners((u @ contexts.ownership).flatten(1), own_r, v)
         return self._summed(rows, v, partners, ones[:, contexts.fields], start)
+
+    def _partners(self, start: Tensor | None, r: Tensor, v: Tensor) -> Tensor:
+        """`start` + r v. ONNX Runtime cuts longer sums into pieces by the number of candidates."""
+        pieces = [(r, v)]
+        if self.fields > LONGEST_SUM:
+            spans = [slice(first, first + LONGEST_SUM) for first in range(0, self.fields, LONGEST_SUM)]
+            pieces = [(r[:, span], v[span]) for span in spans]
+        for left, right in pieces:
+            start = left @ right if start is None else torch.addmm(start, left, right)
+        assert start is not None
+        return start
 
     def _summed(self, rows: Rows, v: Tensor, partners: Tensor, ones: Tensor, start: Tensor) -> Tensor:
         """`start`, plus Σ ⟨partners_i, v_i⟩ and the linear terms that come from a table: [1, b]."""

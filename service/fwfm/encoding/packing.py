@@ -42,9 +42,9 @@ def _is_polars(value: Any) -> bool:
 def _plain(value: Any) -> Any:
     """What stands for a value that msgspec cannot pack."""
     if isinstance(value, np.ndarray):  # pandas holds Parquet's lists so
-        if value.ndim != 1 or value.dtype.kind in "mM":
+        if value.ndim != 1 or value.dtype.char in "mM":
             return REFUSED
-        return _float32_cells(value) if value.dtype in (np.float32, np.float16) else value.tolist()
+        return _float32_cells(value) if value.dtype.char in "ef" else value.tolist()
     if isinstance(value, np.float32 | np.float16):
         if abs(float(value)) >= FLOAT32_EXACT_BELOW:
             return msgspec.Raw(struct.pack(">Bd", INEXACT_TAG, value))

@@ -36,12 +36,15 @@ class Graph:
         self._run: Callable[[Inputs, None], list[Floats]] = partial(session._sess.run, outputs)
         inputs = {each.name for each in session.get_inputs()}
         self._pooled = [(POOLED + name, table) for name, table in tables.items() if POOLED + name in inputs]
+        self._one_dimension = "embeddings" in tables and tables["embeddings"].shape[1] == 1
         self._context_pooled = [(CONTEXT_POOLED + name, table) for name, table in tables.items()]
 
     def probabilities(self, encoded: Encoded) -> Floats:
         """By a graph that scores. Rows have a context if, and only if, this is the context graph."""
         if not self._pooled:
             return self._run(_id_inputs(encoded), None)[0]
+        if self._one_dimension and len(encoded) == 1:  # a product with one column would be rounded otherwise
+            return self.probabilities(encoded.take(np.zeros(2, np.int32)))[:1]
         inputs: Inputs = {}
         for name, table in self._pooled:
             inputs[name] = pooled_by_field(encoded, table)
