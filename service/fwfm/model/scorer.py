@@ -59,7 +59,8 @@ class Scorer:
         if width == 0 and encoded.context is not None:  # the context is the whole row
             scores = self.probabilities(encoded.context)
             return scores.repeat(rows) if encoded.owners is None else scores[encoded.owners]
-        size = max(self._cells_per_run // width, FEWEST_ROWS_PER_RUN)
+        # Odd, since pooled rows a power of two apart would compete for the same few lines of the cache.
+        size = max(self._cells_per_run // width, FEWEST_ROWS_PER_RUN) | 1
         return np.concatenate([graph.probabilities(part) for part in encoded.split(size)])
 
     def probabilities_together(self, parts: Sequence[Encoded]) -> Floats:
