@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -102,6 +103,53 @@ def test_a_refused_value_is_named_with_its_row(model, tmp_path):
 def test_a_respelt_column_is_pointed_out(model, write, caplog):
     score(model, write(HEADER + "\nnba.com,m,7E+00,nike,true" * 30))
     assert "most values of ad (100%) are new to the model" in caplog.text
+
+
+def test_a_blank_column_is_pointed_out(model, write, caplog):
+    score(model, write(HEADER + "\n,m,7,nike,true" * 30))
+    assert "most values of site (100%) are missing" in caplog.text
+
+
+def test_a_no_break_space_is_trimmed_as_a_space_is(model, write):
+    assert len(set(probabilities(model, write(f"{HEADER}\n{ROW}\n\u00a0{ROW}\u00a0\n")))) == 1
+
+
+def test_a_file_with_no_header_in_another_encoding_is_read_by_the_commands(bundle, model, write, capsys):
+    path = write(f"1,{ROW},é\n0,{ROW},è\n".encode("cp1252"))
+    options = ["--columns", f"won,{HEADER},note", "--encoding", "cp1252"]
+    main(["evaluate", str(bundle.path), *options, str(path), "--by", "note", "--json"])
+    assert [each["by"]["note"] for each in json.loads(capsys.readouterr().out)["segments"]] == ["è", "é"]
+    main(
+        [
+            "score",
+            str(bundle.path),
+            str(path),
+            "--keep",
+            "note",
+            "--out",
+            str(out := path.with_name("out")),
+            *options,
+        ]
+    )
+    assert pl.read_csv(out)["note"].to_list() == ["é", "è"]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_a_full_disk_is_a_message(name, bundle, write, tmp_path):
+    (tmp_path / name).symlink_to("/dev/full")
+    with pytest.raises(SystemExit, match="No space left"):
+        main(
+            [
+                "score",
+                str(bundle.path),
+                str(write(HEADER + f"\n{ROW}" * 9000)),
+                "--keep",
+                "site",
+                "--out",
+                str(tmp_path / name),
+            ]
+        )
 
 
 def test_no_rows_give_a_header(model, write, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fwfm_export
 from fwfm.bundle.files import FEATURES
 from fwfm.bundle.manifest import Field
 from fwfm.errors import FwfmError
@@ -112,6 +113,14 @@ def test_text_among_numbers_is_reported_with_its_line(clicks, train, options):
     with pytest.raises(FwfmError, match=r"log0.csv, line 3000, column 'floor_price'"):
         train(clicks.with_columns(prices), **options)
     assert train(clicks.with_columns(prices), null_token="free")[1].manifest.fields[-1].kind == "numeric"
+
+
+def test_the_null_token_gives_one_score_in_a_file_and_in_a_request(clicks, train, tmp_path):
+    log = clicks.with_columns(pl.col("gender").fill_null("NA"))
+    _, model = train(log, null_token="NA")
+    from_file = fwfm_export.score(model, tmp_path / "log0.csv")["probability"]
+    np.testing.assert_allclose(model.predict(log.to_dicts()), from_file, atol=1e-6)
+    np.testing.assert_allclose(model.predict(clicks), from_file, atol=1e-6)
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False) | st.integers(0, 30), max_size=200))

@@ -21,6 +21,11 @@ def gathered(members: pl.Series, rows: NDArray[np.integer], length: int) -> pl.S
     return lists["member"].gather(places.scatter(lists["row"], np.arange(len(lists))))
 
 
+def is_compound(dtype: pl.DataType) -> bool:
+    """Whether a cell holds more than a value or a list of values."""
+    return dtype.inner.is_nested() if isinstance(dtype, pl.List) else dtype.is_nested()
+
+
 def joined(column: pl.Series) -> pl.Series:
     return column.cast(pl.List(pl.String)).list.join(BAR)
 

@@ -10,6 +10,7 @@ import polars as pl
 from fwfm.errors import FwfmError
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.files import File, blocks_of
+from fwfm_export.data.lists import is_compound
 from fwfm_export.data.source import BATCH_CELLS, Source, Wanted
 
 MAGIC = b"PAR1"
@@ -34,7 +35,7 @@ class Parquet(Source):
         for place, (name, dtype) in enumerate(schema.items()):
             self._add(name, pl.nth(place), dtype)
         self.columns = list(self._paths)
-        self.compound = [name for name, dtype in self._dtypes.items() if _is_compound(dtype)]
+        self.compound = [name for name, dtype in self._dtypes.items() if is_compound(dtype)]
 
     def _add(self, name: str, path: pl.Expr, dtype: pl.DataType) -> None:
         if isinstance(dtype, pl.BaseExtension):
@@ -73,10 +74,6 @@ class Parquet(Source):
             raise FwfmError(
                 f"{self.file.name} cannot be read as Parquet; is it cut short? {reason}"
             ) from None
-
-
-def _is_compound(dtype: pl.DataType) -> bool:
-    return dtype.inner.is_nested() if isinstance(dtype, pl.List) else dtype.is_nested()
 
 
 def _without_binary(column: pl.Series) -> pl.Series:

@@ -88,6 +88,7 @@ class Table:
             self.columns += [name for name in dict.fromkeys(_columns(source)) if name not in self]
             self._folded.update(map(fold, _columns(source)))
         self.numeric = {name for source in sources for name in source.numeric}
+        self.continental = any(source.continental for source in sources)
         self.compound = {name for source in sources for name in source.compound}
 
     def __contains__(self, name: str) -> bool:

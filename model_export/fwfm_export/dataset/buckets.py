@@ -23,7 +23,7 @@ def with_edges(field: Field, log: ClickLog, part: Part, min_count: int) -> Field
             np.random.default_rng(0).random(len(part), np.float32) < NUMBERS_CONSULTED / len(part)
         )
     chunks = log.spool.chunks([field.name], part.rows)
-    numbers = np.concatenate([numbers_of(columns[field.name]) for _, columns in chunks])
+    numbers = np.concatenate([numbers_of(columns[field.name].series()) for _, columns in chunks])
     # Buckets share out the traffic, but how small one may be depends on what was really seen.
     weights = part.outcomes.weights * float(part.outcomes.logged.sum() / part.outcomes.weights.sum())
     known = np.isfinite(numbers)

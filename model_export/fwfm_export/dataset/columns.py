@@ -8,13 +8,13 @@ import polars as pl
 
 from fwfm.bundle.manifest import Field
 from fwfm.encoding.values import MISSING
-from fwfm.outcomes import Amounts
 from fwfm_export.data.lists import are_printed_arrays
 from fwfm_export.dataset import kinds
 from fwfm_export.dataset.buckets import with_edges
 from fwfm_export.dataset.log import ClickLog, FeatureCounts, Part
 from fwfm_export.dataset.plan import Plan
 from fwfm_export.dataset.profile import Profile
+from fwfm_export.dataset.tally import RowAmounts
 
 
 @dataclass(frozen=True)
@@ -53,17 +53,21 @@ def settle_columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> di
     """Each planned column, or the reason to leave it out. All of DATA decides kinds, and `train` the rest."""
     settled: dict[str, Column | str] = {}
     fields = dict(plan.fields)
-    for name, decision, tally in _decisions(log, plan, train):
+    read_again = False
+    for column in _profiles(log, plan, train):
+        decision = kinds.decide(column) if column.name in plan.guessed else kinds.as_category(column)
         if isinstance(decision, str):
-            settled[name] = decision
-            del fields[name]
-        elif decision == fields[name]:  # plain text, whose features have just been counted
-            settled[name] = frequent_features(log.counts_from(decision, tally), min_count)
+            settled[column.name] = decision
+            del fields[column.name]
+        elif decision == column.field:  # its features have just been counted
+            settled[column.name] = frequent_features(log.counts_from(decision, column.tally), min_count)
+            fields[column.name] = decision
         else:
-            fields[name] = decision
-
-    if any(field != plan.fields[name] and _is_read_otherwise(field, log) for name, field in fields.items()):
+            fields[column.name] = decision
+            read_again |= _is_respelt_by_table(decision, column)
+    if read_again:
         log.read(list(fields.values()))
+
     for name, field in fields.items():
         if name not in settled:
             if field.transform == "buckets" and name not in plan.inherited:
@@ -72,26 +76,28 @@ def settle_columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> di
     return {name: settled[name] for name in plan.fields}
 
 
-def _decisions(log: ClickLog, plan: Plan, train: Part) -> Iterator[tuple[str, Field | str, pl.DataFrame]]:
+def _profiles(log: ClickLog, plan: Plan, train: Part) -> Iterator[Profile]:
+    """One pass over a column serves both to decide its kind and to `count` its features in `train`."""
     outcomes = log.all.outcomes
     in_training = np.zeros(log.rows, train.outcomes.logged.dtype)
     in_training[train.rows] = train.outcomes.logged
-    amounts: dict[str, Amounts] = {
-        "rows": np.ones(len(outcomes), np.uint8),
-        "clicked": outcomes.clicks > 0,
-        "logged": outcomes.logged,
-        "count": in_training[log.all.rows],
-    }
+    amounts = RowAmounts(
+        log.all.rows,
+        rows=np.ones(len(outcomes), np.uint8),
+        clicked=outcomes.clicks > 0,
+        logged=outcomes.logged,
+        count=in_training[log.all.rows],
+    )
     for name, field in plan.fields.items():
         if name in plan.guessed or name in plan.categorical:
-            tally = log.tally(field, log.all.rows, amounts, "; or name the column in --ignore")
-            rule = kinds.decide if name in plan.guessed else kinds.as_category
-            yield name, rule(Profile(log, field, tally)), tally
+            if name in log.spool.arrays:
+                field = field.model_copy(update={"is_list": True})
+            tally = log.tally(field, amounts, "; or name the column in --ignore")
+            yield Profile(log, field, tally)
 
 
-def _is_read_otherwise(field: Field, log: ClickLog) -> bool:
-    """Whether the table respells this field's cells, which it could not know to do the first time."""
+def _is_respelt_by_table(field: Field, column: Profile) -> bool:
+    """Whether the table prepares such a field's cells, which it could not know to do the first time."""
     if field.is_list:
-        return any(map(are_printed_arrays, log.spool.column(field.name)))
-    continental = any(source.continental for source in log.table.sources)
-    return field.kind == "numeric" and bool(field.unit or field.decimal_mark or continental)
+        return are_printed_arrays(pl.Series(column.values, dtype=pl.String))
+    return field.kind == "numeric" and bool(field.unit or field.decimal_mark or column.log.table.continental)

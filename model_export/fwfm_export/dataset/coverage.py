@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fwfm.encoding.vocabulary import Vocabulary
-from fwfm_export.dataset.log import ClickLog, Part
+from fwfm_export.dataset.log import ClickLog, Part, encode
 from fwfm_export.dataset.rows import StoredExamples
 
 logger = logging.getLogger(__name__)
@@ -30,11 +30,11 @@ def measure_coverage(log: ClickLog, part: Part, vocabulary: Vocabulary) -> Cover
         weights = part.outcomes.weights[place].astype(np.float64)
         bands = np.floor(np.log2(weights))
         for band in np.unique(bands):
-            chosen = bands == band
-            cells = {name: column.filter(chosen) for name, column in columns.items()}
+            chosen = np.flatnonzero(bands == band)
+            cells = {name: column.take(chosen) for name, column in columns.items()}
             counts = np.zeros(totals.shape, np.int64)
-            with log.spool.locating(part.rows[place][chosen], cells):
-                vocabulary.encode(cells, counts)
+            with log.spool.locating(part.rows[place][chosen]):
+                encode(vocabulary, cells, counts)
             totals += counts * weights[chosen].mean()
     null, missing = np.minimum(totals / part.outcomes.weights.sum(), 1).tolist()
     return Coverage(dict(zip(names, null, strict=True)), dict(zip(names, missing, strict=True)))

@@ -1,46 +1,45 @@
 """What a column is, by its values and its name. `decide` has the rules in their order."""
 
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
 from fwfm.bundle.manifest import Field
 from fwfm.errors import FwfmError
-from fwfm_export.data import lists
+from fwfm_export.data import lists, numbers
 from fwfm_export.data.names import WEIGHT_NAME, fold
-from fwfm_export.data.numbers import WITH_COMMA, WITH_POINT, without_unit
 from fwfm_export.data.options import BAR
 from fwfm_export.dataset import times
 from fwfm_export.dataset.buckets import OWN_BUCKETS, SMALLEST_BUCKET
 from fwfm_export.dataset.leaks import gives_label_away
-from fwfm_export.dataset.profile import Profile
+from fwfm_export.dataset.profile import NUMBER, Profile
 
 FEW = 64  # up to so many distinct decimals may well be codes
 FEW_TIMES = 12  # so many numbers may look like times by chance
 STRAY_WORDS = 3  # more words among numbers make a column of codes
 
-NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-EXPONENT = r"^-?\d(\.\d+[eE]\+?|[eE]\+)\d\d?$"  # as R, Spark and pandas write it; 28e55712 is a hex id
-WHOLE = rf"^[-+]?\d+$|{EXPONENT}"
-RESPELT = r"^\s*(\+|-?0\d)|[eE]"
-SPREADSHEET_ROUNDED = r"^\d\.\d{3,5}E\+(1[1-9]|[2-9]\d)$"
-UNIT = r"^[-+−]?([A-Z]{0,2}\p{Sc})|(\p{Sc}|%)$"
-VERSION = r"^\d+(\.\d+)*$"
-SIZE = r"^[1-9]\d{1,3},[1-9]\d{1,3}$"
+EXPONENT = re.compile(
+    r"-?\d(\.\d+[eE]\+?|[eE]\+)\d\d?"
+)  # as R, Spark and pandas write it, unlike the id 28e557
+WHOLE = re.compile(rf"[-+]?\d+|{EXPONENT.pattern}", re.ASCII)
+RESPELT = re.compile(r"\+|-?0\d|.*[eE]")
+SPREADSHEET_ROUNDED = re.compile(r"\d\.\d{3,5}E\+(1[1-9]|[2-9]\d)")
+UNIT = re.compile(r"^[-+−]?([A-Z]{0,2}[$¢-¥₠-₿])|([$¢-¥₠-₿%])$")
+WITH_COMMA = re.compile(numbers.WITH_COMMA)
+WITH_POINT = re.compile(numbers.WITH_POINT)
+VERSION = re.compile(r"\d+(\.\d{1,3})*")
+TENTHS = re.compile(r"[1-9]\d*(\.\d)?")
+SIZE = re.compile(r"[1-9]\d{1,3},[1-9]\d{1,3}")
+ID = re.compile(r"(?=.*\d)[\w.-]+")
 
+# Words of a column's name.
 TIME_WORDS = {"time", "timestamp", "date", "datetime", "epoch", "stamp", "created", "when", "logged"}
 TIME_WORDS |= {"t", "ts", "dt", "ds", "at", "ms", "hour", "day", "month", "unix"}
-TRAIT_WORDS = {
-    "birth",
-    "birthday",
-    "birthdate",
-    "dob",
-    "signup",
-    "registered",
-    "registration",
-    "joined",
-    "join",
-}
-TRAIT_WORDS |= {"launch", "launched", "release", "released", "install", "start", "end", "expiry", "cohort"}
+TRAIT_WORDS = {"birth", "birthday", "birthdate", "dob", "signup", "registered", "registration", "joined"}
+TRAIT_WORDS |= {"launch", "launched", "release", "released", "install", "published", "expiry", "cohort"}
 VERSION_WORDS = {"version", "ver", "v", "os", "osv", "ios", "android", "sdk", "build", "browser", "firmware"}
 AMOUNT_WORDS = {"price", "floor", "bid", "cost", "cpm", "cpc", "amount", "rating", "score", "rate", "ratio"}
 ROW_WORDS = {"row", "index", "column", "unnamed", "request", "event", "impression", "uuid"}
@@ -55,10 +54,10 @@ def decide(column: Profile) -> Field | str:
         return "it holds times, which never recur; --time-column can use them"
     if gives_label_away(column):
         return "it gives the label away; if it is known before the click, name it in --categorical"
-    if _holds_arrays(column) and _are_fractional(column.values.str.split(BAR).explode(empty_as_null=False)):
-        return "it holds lists of real numbers"
-    if _holds_arrays(column) or _are_printed_arrays(column.values) or _are_joined_by_bars(column.values):
-        return as_list(column)
+    if column.field.is_list:
+        return "it holds lists of real numbers" if _are_fractional(column.values) else as_category(column)
+    if _are_printed_arrays(column.values) or _are_joined_by_bars(column.values):
+        return column.field.model_copy(update={"is_list": True, "separator": BAR})
     quantity = None if _holds_codes(column) else _as_quantity(column)
     if quantity:
         return quantity
@@ -70,54 +69,47 @@ def decide(column: Profile) -> Field | str:
 
 
 def as_category(column: Profile) -> Field:
-    """Whole numbers that the log has respelt, as 07 or 1e+05, must match a request's integers."""
-    if _holds_arrays(column):
-        return as_list(column)
-    if not column.all_match(WHOLE) or (column.numbers % 1).any():
-        return column.field
-    plain = column.values.filter(~column.values.str.contains("[eE]"))
-    told_apart_by_zeros = plain.str.strip_chars_start("+0").n_unique() < len(plain)
-    if told_apart_by_zeros and plain.str.starts_with("00").any():
-        return column.field
-    if any(chunk.dtype == pl.String and chunk.str.contains(RESPELT).any() for chunk in column.chunks()):
-        return column.field.model_copy(update={"transform": "integer"})
-    return column.field
+    """The column as one category a row, or as a list of them where the files give lists."""
+    field = column.field
+    if field.is_list and not any(BAR in member for member in column.every_value()):
+        field = field.model_copy(update={"separator": BAR})
+    if _holds_respelt_integers(column):
+        field = field.model_copy(update={"transform": "integer"})
+    return field
 
 
-def as_list(column: Profile) -> Field:
-    arrays = (chunk for chunk in column.chunks() if chunk.dtype == pl.List(pl.String))
-    bar_in_member = any(
-        chunk.explode(empty_as_null=False).str.contains(BAR, literal=True).any() for chunk in arrays
-    )
-    return column.field.model_copy(update={"is_list": True, "separator": None if bar_in_member else BAR})
-
-
-def as_numeric(field: Field, values: pl.Series) -> Field:
+def as_numeric(field: Field, values: Sequence[str]) -> Field:
     """With the unit and the decimal mark of `values`, so that a request may spell numbers as they do."""
-    units = values.str.extract(UNIT, 1).fill_null(values.str.extract(UNIT, 2)).drop_nulls().unique()
-    unit = units[0] if len(units) == 1 else None
-    bare = _bare(values, unit)
-    marked = bare.filter(~bare.str.contains(NUMBER))
-    with_point = marked.str.contains(WITH_POINT).sum()
-    with_comma = marked.str.contains(WITH_COMMA).sum()
+    spelt = [value for value in values if not NUMBER.fullmatch(value)]
+    units = {found[1] or found[2] for found in map(UNIT.search, spelt) if found}
+    unit = units.pop() if len(units) == 1 else None
+    marked = [value for value in _bare(spelt, unit) if not NUMBER.fullmatch(value)]
+    with_point = _count(WITH_POINT, marked)
+    with_comma = _count(WITH_COMMA, marked)
     mark = None
     if with_point or with_comma:
         mark = "," if with_comma > with_point else "."
     return field.model_copy(update={"transform": "buckets", "unit": unit, "decimal_mark": mark})
 
 
-def _bare(values: pl.Series, unit: str | None) -> pl.Series:
-    values = values.str.replace("−", "-", literal=True)
-    return values if unit is None else without_unit(values, unit)
+def _bare(values: Sequence[str], unit: str | None) -> list[str]:
+    return [value.replace("−", "-").replace(unit or "", "").strip() for value in values]
+
+
+def _count(pattern: re.Pattern[str], values: Sequence[str]) -> int:
+    return sum(1 for value in values if pattern.fullmatch(value))
 
 
 def _refuse_weights(column: Profile) -> None:
     """Taken for a field, a row's weight makes every score wrong. It may be a field all the same."""
-    if not WEIGHT_NAME.fullmatch(fold(column.name)) or not len(column.values):
+    if not WEIGHT_NAME.fullmatch(fold(column.name)) or column.field.is_list or not column.values:
         return
-    numbers = column.values.str.replace_all(",", "").cast(pl.Float64, strict=False)
-    positive = column.sample["rows"].filter(numbers > 0).sum()
-    if numbers.has_nulls() or (numbers < 0).any() or positive < 0.9 * float(column.sample["rows"].sum()):
+    digits = [re.sub(r"[,\s'’]", "", value) for value in column.values]
+    if _count(NUMBER, digits) < len(digits):
+        return
+    amounts = np.array(digits, float)
+    rows = column.sample["rows"]
+    if (amounts < 0).any() or rows[amounts == 0].sum() > rows.sum() / 10:
         return
     name = column.name
     raise FwfmError(
@@ -129,126 +121,135 @@ def _refuse_weights(column: Profile) -> None:
 
 def _holds_times(column: Profile) -> bool:
     """The time of the impression, that is. A day of birth or of launch recurs, and is a category."""
-    named = column.name_words
-    if len(column.values) < 1 or (TRAIT_WORDS.intersection(named) and not _hardly_repeats(column)):
+    if not column.values or (column.name_words & TRAIT_WORDS and not _hardly_repeats(column)):
         return False
-    if column.values.str.contains(times.DATE).mean() >= 0.9:  # type: ignore[operator]
+    commonest = column.values[:100]
+    if _count(times.DATE, commonest) >= 0.9 * len(commonest):
         return True
     known = ~np.isin(column.numbers, (0, -1))  # which stand for no time
-    numbers = column.numbers[known]
-    if not len(numbers) or not np.isfinite(numbers).all():
+    moments = column.numbers[known][np.argsort(column.sample.first_rows[known])]
+    if not len(moments) or not np.isfinite(moments).all():
         return False
-    # Ids can look like stamps or Unix time, so the name or the order of the rows must agree.
-    stamps = times.from_stamps(numbers) is not None
-    if not stamps and times.from_unix(numbers) is None:
+    stamps = times.from_stamps(moments) is not None
+    if not stamps and times.from_unix(moments) is None:
         return False
-    if named[-1:] == ["id"] or fold(column.name).endswith("id"):
-        return stamps and not TIME_WORDS.isdisjoint(named)
-    if TIME_WORDS.intersection(named) or fold(column.name).endswith(("time", "stamp")):
+
+    # Ids can look like stamps or Unix time, so the name, the number of them or their order must agree.
+    name = fold(column.name)
+    named_as_time = bool(column.name_words & TIME_WORDS) or name.endswith(("time", "stamp"))
+    if name.endswith("id"):
+        return stamps and named_as_time
+    if named_as_time:
         return True
-    rising = (
-        (np.diff(numbers[np.argsort(column.sample["row"].to_numpy()[known])]) > 0).mean() > 0.9
-        if len(numbers) > 2
-        else False
-    )
+    rising = len(moments) > 2 and (np.diff(moments) > 0).mean() > 0.9
     if stamps:
-        return numbers.min() >= 1e7 and (rising or len(numbers) > FEW_TIMES)
-    return len(numbers) > FEW_TIMES and (rising or bool((numbers % 1).any()))
+        return bool(moments.min() >= 1e7 and (rising or len(moments) > FEW_TIMES))
+    return bool(len(moments) > FEW_TIMES and (rising or (moments % 1).any()))
 
 
-def _holds_arrays(column: Profile) -> bool:
-    return any(chunk.dtype == pl.List for chunk in column.chunks())
-
-
-def _are_printed_arrays(values: pl.Series) -> bool:
-    """[18, 25] alone is more likely a range than a list, and [300, 250] a size."""
-    if not lists.are_printed_arrays(values):
+def _are_printed_arrays(values: list[str]) -> bool:
+    """Their lengths must differ: [18, 25] is more likely a range than a list, and [300, 250] a size."""
+    if not all(value[0] in "[{" for value in values):
         return False
-    parsed = lists.parse_printed_arrays(values)
-    return parsed.list.len().n_unique() > 1 and not _are_fractional(parsed.explode(empty_as_null=False))
-
-
-def _are_joined_by_bars(values: pl.Series) -> bool:
-    """A list's members turn up in other places of other cells. A title's parts stay where they are."""
-    if values.str.contains(BAR, literal=True).sum() < 1:
+    cells = pl.Series(values, dtype=pl.String)
+    if not lists.are_printed_arrays(cells):
         return False
-    cells = values.str.split(BAR).to_frame("member").with_columns(length=pl.col("member").list.len())
-    parts = cells.with_columns(place=pl.int_ranges("length")).explode("member", "place", empty_as_null=False)
-    parts = parts.with_columns(
-        pl.col("member").str.strip_chars(), from_end=pl.col("length") - pl.col("place")
-    )
-    places = pl.col("place", "from_end").n_unique().over("member") > 1
-    alone = (pl.col("length") == 1).any().over("member")
-    joined = parts.with_columns(moves=pl.all_horizontal(places) | alone).filter(pl.col("length") > 1)
-    if joined["moves"].mean() > 0.5:  # type: ignore[operator]
+    arrays = lists.parse_printed_arrays(cells).to_list()
+    members = [member for array in arrays for member in array]
+    quoted = any(quote in values[0] for quote in "\"'")
+    return (quoted or len(set(map(len, arrays))) > 1) and not _are_fractional(members)
+
+
+def _are_joined_by_bars(values: list[str]) -> bool:
+    """A list's members turn up alone, or in other places of other cells. A title's parts stay put."""
+    cells = [[part.strip() for part in value.split(BAR)] for value in values if BAR in value]
+    if not cells:
+        return False
+    from_start = defaultdict(set)
+    from_end = defaultdict(set)
+    for cell in cells:
+        for place, part in enumerate(cell):
+            from_start[part].add(place)
+            from_end[part].add(len(cell) - place)
+    mobile = {part for part in from_start if len(from_start[part]) > 1 and len(from_end[part]) > 1}
+    mobile.update(values)
+    parts = [part for cell in cells for part in cell if part]
+    if sum(part in mobile for part in parts) > len(parts) / 2:
         return True
     # In a short log, the members of a history of ids have had no time to recur.
-    return joined["length"].n_unique() > 2 and joined["member"].str.contains(r"^[\w.-]*\d[\w.-]*$").all()
+    return len(set(map(len, cells))) > 2 and all(map(ID.fullmatch, parts))
 
 
 def _holds_codes(column: Profile) -> bool:
     """Versions such as 14.2 and sizes such as 300,250 only look like numbers: 14.2.1 may come next."""
     values = column.values
-    named = set(column.name_words)
-    if named & AMOUNT_WORDS:
+    if column.name_words & AMOUNT_WORDS:
         return False
-    if named & VERSION_WORDS or fold(column.name).endswith("version"):
-        return (
-            values.str.contains(VERSION).sum() > len(values) / 2 and not values.str.contains(r"\.\d{4}").any()
-        )
-    if len(values) <= FEW and column.all_match(SIZE):
-        return True
-    if len(values) <= FEW and column.all_match(VERSION) and len(set(column.numbers)) < len(values):
-        return True  # 1.1 beside 1.10
-    # Each of so few values has a bucket of its own, so as categories they lose nothing.
-    in_tenths = column.all_match(r"^[1-9]\d*(\.\d)?$") and values.str.contains(r"\.[1-46-9]").any()
-    return len(values) <= OWN_BUCKETS and in_tenths
+    if column.name_words & VERSION_WORDS or fold(column.name).endswith("version"):
+        return _count(VERSION, values) > len(values) / 2
+    if len(values) > FEW:
+        return False
+    if column.all_match(SIZE) or (column.all_match(VERSION) and len(set(column.numbers)) < len(values)):
+        return True  # the second: 1.1 beside 1.10
+    # Each of so few values would have a bucket of its own, so as categories they lose nothing.
+    return len(values) <= OWN_BUCKETS and column.all_match(TENTHS) and bool((column.numbers % 0.5).any())
 
 
 def _as_quantity(column: Profile) -> Field | None:
     """Numbers with fractions or a unit. Whole numbers alone are taken for ids."""
+    lettered = sum(1 for value in column.values[:100] if re.search("[a-df-z]", value))
+    if lettered > STRAY_WORDS or not any(re.search(r"[^-\d]|\d-", value) for value in column.values):
+        return None  # the usual columns, of words or of whole numbers
     field = as_numeric(column.field, column.values)
-    bare = _bare(column.values, field.unit)
-    is_number = bare.str.contains(NUMBER)
-    if field.decimal_mark:
-        is_number |= bare.str.contains(WITH_COMMA) | bare.str.contains(WITH_POINT)
-    numbers = bare.filter(is_number)
+    styles = [NUMBER, WITH_COMMA, WITH_POINT] if field.decimal_mark else [NUMBER]
+    found = []
+    strays = []
+    for value, bare in zip(column.values, _bare(column.values, field.unit), strict=True):
+        if bare and any(style.fullmatch(bare) for style in styles):
+            found.append(bare)
+        else:
+            strays.append(value)
+
     if field.decimal_mark and not field.unit:
-        # A few values such as 1,2 may be pairs, unless the file is saved with decimal commas.
-        expected = any(source.continental for source in column.log.table.sources)
-        expected = expected or bool(AMOUNT_WORDS.intersection(column.name_words))
-        if not numbers.str.contains(",").any() or not (expected or len(numbers) > OWN_BUCKETS):
+        # A few values such as 1,2 may be pairs, unless the file or the name leads one to expect numbers.
+        expected = column.log.table.continental or column.name_words & AMOUNT_WORDS
+        if not (expected or len(found) > OWN_BUCKETS) or not any(re.search("[,.]", each) for each in found):
             return None
-    elif not field.unit and not _are_fractional(numbers):
+    elif not field.unit and not _are_fractional(found):
         return None
-    strays = len(bare) - len(numbers)
-    if strays > STRAY_WORDS or (strays and len(numbers) <= OWN_BUCKETS):
+    if len(strays) > STRAY_WORDS or (strays and len(found) <= OWN_BUCKETS):
         return None
     if strays:
         cure = "if that means missing, give it as --null-token; else use --categorical"
-        raise column.refusal(~is_number, f"is among real numbers; {cure}")
+        column.refuse(strays[0], f"is among real numbers; {cure}")
     return field.model_copy(update={"null_tokens": (*field.null_tokens, *column.missing_words)})
 
 
-def _are_fractional(values: pl.Series) -> bool:
-    numbers = values.filter(values.str.contains(NUMBER)).cast(pl.Float64)
-    fractions = (numbers.is_finite() & (numbers != numbers.floor())).sum()
+def _are_fractional(values: list[str]) -> bool:
+    """Neither 17.0 nor 1.2E7 is a fraction."""
+    fractions = sum(1 for value in values if NUMBER.fullmatch(value) and float(value) % 1 > 0)
     return fractions > len(values) / 10
 
 
 def _hardly_repeats(column: Profile) -> bool:
     # A row of counts repeats its ad many times. It does not repeat its row number.
-    names_rows = fold(column.name) == "id" or ROW_WORDS.intersection(column.name_words)
+    names_rows = fold(column.name) == "id" or column.name_words & ROW_WORDS
     counts = column.tally["rows" if names_rows else "logged"]
-    repeated = counts.filter(counts > 1).sum()
-    return repeated < counts.sum() / 100 and not (counts >= SMALLEST_BUCKET).any()
+    return bool(counts[counts > 1].sum() < counts.sum() / 100 and counts.max() < SMALLEST_BUCKET)
 
 
 def _refuse_rounded_ids(column: Profile) -> None:
     if not column.all_match(WHOLE):
         return
-    too_long = column.values.str.contains(EXPONENT) & pl.Series(np.abs(column.numbers) >= 2.0**53)
-    rounded = too_long | column.values.str.contains(SPREADSHEET_ROUNDED)
-    if rounded.any():
-        cure = "export the ids as integers or as text; if these are quantities, use --numeric"
-        raise column.refusal(rounded, f"was saved as a float, and has lost digits; {cure}")
+    for value in filter(EXPONENT.fullmatch, column.values):
+        if abs(float(value)) >= 2**53 or SPREADSHEET_ROUNDED.fullmatch(value):
+            cure = "export the ids as integers or as text; if these are quantities, use --numeric"
+            column.refuse(value, f"was saved as a float, and has lost digits; {cure}")
+
+
+def _holds_respelt_integers(column: Profile) -> bool:
+    """07 and 1e+05 must match a request's 7 and 100000. 007 beside 7 is a code of its own."""
+    if not column.all_match(WHOLE) or (column.numbers % 1).any():
+        return False
+    codes = {value.lstrip("0") for value in column.values if value.startswith("00")}
+    return codes.isdisjoint(column.values) and any(map(RESPELT.match, column.every_value()))

@@ -1,29 +1,33 @@
 """A table of clicks, read once: it counts the features of any of its rows, and encodes them."""
 
+import logging
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from fwfm.bundle.manifest import Field, Manifest
+from fwfm.encoding.candidates import from_columns
+from fwfm.encoding.encoded import Encoded, Integers
 from fwfm.encoding.values import MISSING, features, fingerprints, members
 from fwfm.encoding.vocabulary import Vocabulary
-from fwfm.outcomes import Amounts, Outcomes
+from fwfm.outcomes import Outcomes
 from fwfm_export.data import DataOptions, Paths, Table, open_table
-from fwfm_export.data.lists import joined
 from fwfm_export.data.outcomes import OutcomeColumns, OutcomeReader, find_outcome_columns, remembered
 from fwfm_export.dataset import times
+from fwfm_export.dataset.packed import PackedColumn
 from fwfm_export.dataset.scratch import Scratch, open_scratch
 from fwfm_export.dataset.spool import Rows, Spool
+from fwfm_export.dataset.tally import Keys, RowAmounts, Tally, tally_keys
 from fwfm_export.examples import Examples
 
-TALLIED_AT_ONCE = 1 << 21  # values
+logger = logging.getLogger(__name__)
 
-Keys = NDArray[np.uint64]
+SECONDS_BETWEEN_NOTES = 10
 
 
 @dataclass(frozen=True)
@@ -74,77 +78,59 @@ class ClickLog:
         self.table = table
         self.outcome_columns = outcome_columns
         self.time_column = time_column
-        self.spool = Spool(scratch, table)
+        self._scratch = scratch
+        self.times: NDArray[np.float64] | None = None
         outcomes = self.read(fields)
         self.rows = len(outcomes)
         self.all = Part(np.arange(self.rows), outcomes)
         if not outcomes.logged.all():
             self.all = self.all.having(outcomes)
-        self.times = None if time_column is None else self._times(time_column)
 
     def read(self, fields: Sequence[Field]) -> Outcomes:
         """Spools the columns of `fields`, as the table prepares them for those fields."""
         columns = self.outcome_columns
-        timed = [] if self.time_column is None else [self.time_column]
-        batches = self.table.batches([*columns.names, *timed], fields=[*fields, *columns.amounts])
+        names = columns.names if self.time_column is None else [*columns.names, self.time_column]
+        self.spool = Spool(self._scratch, self.table, fields)
         reader = OutcomeReader(columns, self.table.options.sampled_at)
-        for batch in self.spool.fill(batches, list(dict.fromkeys([*(f.name for f in fields), *timed]))):
+        moments = []
+        noted = time.monotonic()
+        for batch in self.table.batches(names, fields=[*fields, *columns.amounts]):
             reader.add(batch)
+            self.spool.add(batch)
+            if self.time_column is not None:
+                moments.append(times.read_times(batch, self.time_column))
+            if time.monotonic() > noted + SECONDS_BETWEEN_NOTES:
+                noted = time.monotonic()
+                logger.info("read %s rows", f"{reader.rows:,}")
+        if moments:
+            self.times = times.as_seconds(np.concatenate(moments))
         return reader.outcomes(self.table)
-
-    def _times(self, name: str) -> NDArray[np.float64]:
-        rows = np.arange(self.rows)
-        numbers = np.empty(self.rows)
-        for place, columns in self.spool.chunks([name], rows):
-            with self.spool.locating(rows[place], columns):
-                numbers[place] = times.read_times(name, columns[name])
-        seconds = times.as_seconds(numbers)
-        return numbers if seconds is None else seconds
 
     def examples(self, vocabulary: Vocabulary, part: Part) -> Iterator[Examples]:
         """The part's rows in order, encoded as a request's are."""
         for place, columns in self.spool.chunks([field.name for field in vocabulary.fields], part.rows):
-            with self.spool.locating(part.rows[place], columns):
-                encoded = vocabulary.encode(columns)
+            with self.spool.locating(part.rows[place]):
+                encoded = encode(vocabulary, columns)
             yield Examples(encoded, part.outcomes[place])
 
     def count(self, field: Field, part: Part) -> FeatureCounts:
-        return self.counts_from(field, self.tally(field, part.rows, {"count": part.outcomes.logged}))
+        return self.counts_from(field, self.tally(field, RowAmounts(part.rows, count=part.outcomes.logged)))
 
-    def counts_from(self, field: Field, tally: pl.DataFrame) -> FeatureCounts:
-        seen = tally.filter(pl.col("count") > 0).sort("count", "row", "key", descending=[True, False, False])
-        return FeatureCounts(
-            field, seen["key"].to_numpy(), seen["count"].to_numpy(), seen["row"].to_numpy(), self
-        )
+    def counts_from(self, field: Field, tally: Tally) -> FeatureCounts:
+        seen = tally.take(tally["count"] > 0).commonest_first("count")
+        return FeatureCounts(field, seen.keys, seen["count"], seen.first_rows, self)
 
-    def tally(self, field: Field, rows: Rows, amounts: Mapping[str, Amounts], cure: str = "") -> pl.DataFrame:
-        """Each feature's `key` and first `row`, and its sum of each of `amounts`, which go with `rows`.
+    def tally(self, field: Field, amounts: RowAmounts, cure: str = "") -> Tally:
+        """Each feature's sums of `amounts`. A member counts each time that a list has it."""
+        rows = amounts.rows
 
-        A member counts each time that a list has it. Memory grows with the features, not with the rows.
-        """
+        def pieces() -> Iterator[tuple[Keys, Rows]]:
+            for place, columns in self.spool.chunks([field.name], rows):
+                with self.spool.locating(rows[place], cure):
+                    keys, owners = _keys(field, columns[field.name])
+                yield keys, place.start + owners
 
-        def summed(frames: list[pl.DataFrame]) -> pl.DataFrame:
-            return pl.concat(frames).group_by("key").agg(pl.col("row").min(), pl.col(*amounts).sum())
-
-        def spread(keys: list[Keys], owners: list[Rows]) -> pl.DataFrame:
-            places = np.concatenate(owners)
-            values = {name: amount[places].astype(np.float64) for name, amount in amounts.items()}
-            return pl.DataFrame({"key": np.concatenate(keys), "row": rows[places], **values})
-
-        done: list[pl.DataFrame] = []
-        keys: list[Keys] = []
-        owners: list[Rows] = []
-        waiting = 0
-        for place, columns in self.spool.chunks([field.name], rows):
-            if waiting > TALLIED_AT_ONCE + sum(map(len, done)):
-                done = [summed([*done, spread(keys, owners)])]
-                keys, owners, waiting = [], [], 0
-            with self.spool.locating(rows[place], columns, cure):
-                chunk_keys, chunk_owners = _keys(field, columns[field.name])
-            keys.append(chunk_keys)
-            owners.append(place.start + chunk_owners)
-            waiting += len(chunk_keys)
-        return summed([*done, spread(keys, owners)])
+        return tally_keys(pieces(), amounts)
 
     def spell(self, field: Field, keys: Keys, first_rows: NDArray[np.int64]) -> list[str]:
         """The text of the features with these keys, each of which its row has."""
@@ -152,7 +138,7 @@ class ClickLog:
         found_keys = [np.array([_missing_key(field)])]
         texts = [filler]
         for _, columns in self.spool.chunks([field.name], np.unique(first_rows)):
-            column = _readable(field, columns[field.name])
+            column = columns[field.name]
             chunk_keys = members(field, column).keys if field.is_list else fingerprints(field, column)
             wanted = np.flatnonzero(np.isin(chunk_keys, keys)) if field.is_list else np.arange(len(column))
             spelt = features(field, column)
@@ -162,21 +148,20 @@ class ClickLog:
         return [texts[place] for place in places[np.searchsorted(distinct, keys)].tolist()]
 
 
-def _readable(field: Field, column: pl.Series) -> pl.Series:
-    """A column that may hold lists is looked at as text, until it is known to be a list field."""
-    if field.is_list or column.dtype != pl.List or field.kind == "numeric":
-        return column
-    return joined(column)
+def encode(
+    vocabulary: Vocabulary, columns: Mapping[str, PackedColumn], counts: Integers | None = None
+) -> Encoded:
+    return vocabulary.look_up(from_columns(columns, None, frozenset()), False, counts)
 
 
 def _missing_key(field: Field) -> np.uint64:
     return MISSING if field.fill is None else fingerprints(field, [field.fill])[0]
 
 
-def _keys(field: Field, column: pl.Series) -> tuple[Keys, Rows]:
+def _keys(field: Field, column: PackedColumn) -> tuple[Keys, Rows]:
     """The key of each value or member, and its row. A missing cell has one key."""
     if not field.is_list:
-        keys = fingerprints(field, _readable(field, column))
+        keys = fingerprints(field, column)
         keys[keys == MISSING] = _missing_key(field)
         return keys, np.arange(len(keys))
     found = members(field, column)

@@ -13,6 +13,7 @@ from fwfm_export.data.names import fold
 from fwfm_export.data.options import flag
 from fwfm_export.data.outcomes import OutcomeColumns, find_outcome_columns, remembered
 from fwfm_export.dataset import kinds
+from fwfm_export.dataset.profile import COMMONEST
 from fwfm_export.training.options import COLUMN_CHOICES, Options
 
 MOST_OUTCOME_COLUMNS = 3
@@ -135,5 +136,5 @@ def _note_number_spellings(plan: Plan, table: Table, names: list[str]) -> None:
     for batch in islice(table.batches(names), 1):
         for column in batch.frame:
             if column.dtype == pl.String:
-                values = column.alias("").drop_nulls().unique().str.strip_chars()
+                values = column.drop_nulls().unique(maintain_order=True).head(COMMONEST).to_list()
                 plan.fields[column.name] = kinds.as_numeric(plan.fields[column.name], values)

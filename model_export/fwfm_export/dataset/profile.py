@@ -1,80 +1,85 @@
 """What is known of a column when its kind is decided."""
 
-from collections.abc import Iterator
+import math
+import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NoReturn
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from fwfm.bundle.manifest import Field
 from fwfm.encoding.values import MISSING, fingerprints
-from fwfm.errors import FwfmError
 from fwfm_export.data.names import words
 from fwfm_export.dataset.log import ClickLog
+from fwfm_export.dataset.tally import Tally
 
-COMMONEST, SPREAD = 4000, 1000  # values that are spelt out: the commonest, and a spread of the rest
-# What R, pandas, Excel, Hive and people write for a number that they do not have.
-MISSING_WORDS = ("NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "none")
-MISSING_WORDS += (r"\N", "-", "?")  # type: ignore[assignment]
+NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+COMMONEST = 1000  # so many values are spelt out, and as many more from among the rest
+# What R, pandas, Excel, Hive and people write for a value that they do not have.
+MISSING_WORDS = ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "none"]
+MISSING_WORDS += [r"\N", "-", "?"]
 
 
 @dataclass(frozen=True)
 class Profile:
-    """A column of DATA, as features' text. A file's own types play no part, so all formats agree.
-
-    `tally` has a row for each distinct value, missing included: its `key`, its first `row`, how many `rows`
-    have it, how many of those are `clicked`, and their `logged` impressions.
-    """
+    """A column of DATA, as features' text. A file's own types play no part, so all formats agree."""
 
     log: ClickLog
-    field: Field  # the column as plain text
-    tally: pl.DataFrame
+    field: Field  # the column as plain text, or as a list of it
+    tally: Tally  # of the amounts `rows`, `clicked` (rows with a click) and `logged` (impressions)
 
     @property
     def name(self) -> str:
         return self.field.name
 
     @cached_property
-    def name_words(self) -> list[str]:
-        return words(self.name)
+    def name_words(self) -> set[str]:
+        return set(words(self.name))
 
     @cached_property
-    def missing_words(self) -> tuple[str, ...]:
+    def missing_words(self) -> list[str]:
         """Those of `MISSING_WORDS` that the column has."""
-        keys = fingerprints(self.field, MISSING_WORDS)
-        found = np.isin(keys, self.tally["key"].to_numpy()) & (keys != MISSING)
-        return tuple(word for word, has in zip(MISSING_WORDS, found, strict=True) if has)
+        found = np.isin(self._missing_keys, self.tally.keys) & (self._missing_keys != MISSING)
+        return [word for word, has in zip(MISSING_WORDS, found, strict=True) if has]
 
     @cached_property
-    def sample(self) -> pl.DataFrame:
-        """Rows of `tally` with their `text`, commonest first, less missing and the words for it."""
-        absent = pl.Series(np.append(fingerprints(self.field, MISSING_WORDS), MISSING))
-        present = self.tally.filter(~pl.col("key").is_in(absent.implode()))
-        present = present.sort("rows", "row", descending=[True, False])
-        rest = present.slice(COMMONEST)
-        chosen = pl.concat([present.head(COMMONEST), rest.gather_every(len(rest) // SPREAD + 1)])
-        text = self.log.spell(self.field, chosen["key"].to_numpy(), chosen["row"].to_numpy())
-        return chosen.with_columns(text=pl.Series(text, dtype=pl.String))
+    def _missing_keys(self) -> NDArray[np.uint64]:
+        return fingerprints(Field(name=self.name, null_tokens=self.field.null_tokens), MISSING_WORDS)
 
-    @property
-    def values(self) -> pl.Series:
-        return self.sample["text"]
+    @cached_property
+    def present(self) -> Tally:
+        """Without missing and the words for it, commonest first."""
+        absent = np.isin(self.tally.keys, np.append(self._missing_keys, MISSING))
+        return self.tally.take(~absent).commonest_first("rows")
+
+    @cached_property
+    def sample(self) -> Tally:
+        """The part of `present` that `values` spells."""
+        count = len(self.present)
+        rest = np.arange(COMMONEST, count, count // COMMONEST or 1)
+        return self.present.take(np.append(np.arange(min(count, COMMONEST)), rest))
+
+    @cached_property
+    def values(self) -> list[str]:
+        return self.log.spell(self.field, self.sample.keys, self.sample.first_rows)
+
+    def every_value(self) -> list[str]:
+        """For what a sample could miss."""
+        if len(self.sample) == len(self.present):
+            return self.values
+        return self.log.spell(self.field, self.present.keys, self.present.first_rows)
 
     @cached_property
     def numbers(self) -> NDArray[np.float64]:
         """`values` as numbers, and NaN for those that are none."""
-        return self.values.cast(pl.Float64, strict=False).to_numpy()
+        return np.array([float(value) if NUMBER.fullmatch(value) else math.nan for value in self.values])
 
-    def all_match(self, pattern: str) -> bool:
-        return len(self.values) > 0 and self.values.str.contains(pattern).all()
+    def all_match(self, pattern: re.Pattern[str]) -> bool:
+        return bool(self.values) and all(map(pattern.fullmatch, self.values))
 
-    def chunks(self) -> Iterator[pl.Series]:
-        """The whole column as it was read, for what a sample could miss."""
-        return self.log.spool.column(self.name)
-
-    def refusal(self, chosen: pl.Series, reason: str) -> FwfmError:
-        """Quotes the earliest of the chosen `values`, with its line."""
-        first = self.sample.filter(chosen).sort("row").row(0, named=True)
-        return self.log.spool.refusal(first["row"], self.name, f"{first['text'][:40]!r} {reason}")
+    def refuse(self, value: str, reason: str) -> NoReturn:
+        """Quotes one of `values`, with the line where it first stands."""
+        row = int(self.sample.first_rows[self.values.index(value)])
+        self.log.spool.refuse(self.name, row, f"{value[:40]!r} {reason}")

@@ -1,17 +1,22 @@
 """Times as logs write them: dates, stamps of digits such as 2026030112, and Unix time in any unit."""
 
+import re
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fwfm.errors import BadValue
+from fwfm.errors import FwfmError
+from fwfm_export.data import Batch
 
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
 _YEAR_LAST = r"\d\d?[-/](?:\d\d?|[A-Za-z]{3})[-/](?:\d\d){1,2}|\d\d?\.\d\d?\.(?:19|20)\d\d"
 _IN_WORDS = r"(?:[A-Za-z]{3,9},? )?(?:\d\d? [A-Za-z]{3,9}\.?|[A-Za-z]{3,9}\.? \d\d?),? (?:19|20)\d\d"
 _PERIOD = r"(?:19|20)\d\d-(?:0[1-9]|1[0-2]|W\d\d|Q[1-4])$"
 _COMPACT = r"(?:19|20)\d\d[01]\d[0-3]\d[-_T ][0-2]\d"
-DATE = rf"^\[?(?:(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_IN_WORDS})(?:$|[-_T:, ]+\d)|{_PERIOD}|{_COMPACT})"
+DATE = re.compile(
+    rf"\[?(?:(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_IN_WORDS})(?:$|[-_T:, ]+\d)|{_PERIOD}|{_COMPACT}).*"
+)
 
 UNIX_RANGE = (3e8, 2.5e9)  # 1979 to 2049
 UNIX_UNITS = (1, 1e3, 1e6, 1e9)
@@ -26,10 +31,11 @@ STAMPS = {
 }
 
 
-def read_times(name: str, column: pl.Series) -> NDArray[np.float64]:
+def read_times(batch: Batch, name: str) -> NDArray[np.float64]:
     """Numbers as they are, and dates as seconds."""
+    column = batch.frame.get_column(name).alias("")
     if column.dtype.is_nested():
-        raise BadValue(name, 0, "a list is no time")
+        raise FwfmError(f"{batch.where(0)}, column {name!r}: a list is no time")
     text = column.cast(pl.String).str.strip_chars()
     times = text.cast(pl.Float64, strict=False)
     if times.has_nulls():
@@ -44,14 +50,18 @@ def read_times(name: str, column: pl.Series) -> NDArray[np.float64]:
     if unreadable.any():
         row = unreadable.arg_true()[0]
         found = repr(text[row][:40]) if text[row] else "an empty cell"
-        raise BadValue(name, row, f"{found} is no time; write a number or 2026-12-31 23:59:59")
+        cure = "write a number or 2026-12-31 23:59:59"
+        raise FwfmError(f"{batch.where(row)}, column {name!r}: {found} is no time; {cure}")
     return times.to_numpy()
 
 
-def as_seconds(numbers: NDArray[np.float64]) -> NDArray[np.float64] | None:
-    """Unix seconds, if all the numbers are stamps of one form or Unix times of one unit."""
-    seconds = from_stamps(numbers)
-    return from_unix(numbers) if seconds is None else seconds
+def as_seconds(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Unix seconds, if all the numbers are stamps of one form or Unix times of one unit; else as they are."""
+    for reading in (from_stamps, from_unix):
+        seconds = reading(numbers)
+        if seconds is not None:
+            return seconds
+    return numbers
 
 
 def from_unix(numbers: NDArray[np.float64]) -> NDArray[np.float64] | None:

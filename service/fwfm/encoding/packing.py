@@ -152,24 +152,32 @@ def _pack_prefixed(data: bytes, count: int, out: bytearray) -> bool:
     return bool(start == end)
 
 
-class Prefixed:
+class Packed:
+    """A column that is one MessagePack array already."""
+
+    def __init__(self, packed: msgspec.Raw, length: int) -> None:
+        self.packed = packed
+        self.length = length
+
+    def __len__(self) -> int:
+        return self.length
+
+
+class Prefixed(Packed):
     """A column of byte strings that lie end to end, each after its length as 4 little-endian bytes."""
 
     def __init__(self, data: bytes, length: int) -> None:
         packed = bytearray(HEAD_BYTES + len(data) + min(length, len(data)))
         if not _pack_prefixed(data, length, packed):
             raise ValueError("the lengths do not add up")
-        self.length, self.packed = length, msgspec.Raw(packed)
-
-    def __len__(self) -> int:
-        return self.length
+        super().__init__(msgspec.Raw(packed), length)
 
 
 def cells_of(column: Any) -> Any:
     """A list, an array, or a pandas or Polars series, ready for `pack`."""
     if isinstance(column, list | tuple):
         return column
-    if isinstance(column, Prefixed):
+    if isinstance(column, Packed):
         return column.packed
     if _is_polars(column):
         return _polars_cells(column)
