@@ -10,11 +10,15 @@ from fwfm.errors import FwfmError
 
 
 class Extent(NamedTuple):
+    """Where some bytes lie in a scratch file."""
+
     start: int
     size: int
 
 
 class Scratch:
+    """A file that only grows, and is read anywhere."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
 
@@ -30,8 +34,11 @@ class Scratch:
             ) from None
         return Extent(start, data.nbytes)
 
-    def read(self, start: int, size: int) -> bytes:
-        return os.pread(self._file.fileno(), size, start)
+    def read(self, start: int, size: int) -> bytearray:
+        """Writable, as torch wants its arrays to be."""
+        data = bytearray(size)
+        os.preadv(self._file.fileno(), [data], start)
+        return data
 
 
 @contextmanager
