@@ -129,6 +129,24 @@ def test_a_bad_count_or_weight_is_named_with_its_line(row, options, message, tmp
         fwfm_export.train(tmp_path / "log.csv", tmp_path / "out", **options)
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [(["15", "1,500", "23.000", "1 000 000", "7,0"], 1_024_522), (["15.000", "20.000"], 35)],
+)
+def test_counts_may_have_marks_between_their_thousands(written, meant, opened):
+    with opened(pl.DataFrame({"clicks": 2, "impressions": written, "site": range(len(written))})) as dataset:
+        assert dataset.log.all.outcomes.weights.sum() == meant
+
+
+def test_a_folder_on_the_way_to_the_files_is_neither_label_nor_field(tmp_path):
+    paths = [tmp_path / "y=2026" / "log.csv", tmp_path / "more.csv"]
+    paths[0].parent.mkdir()
+    for path in paths:
+        COUNTED.select("site", bought=pl.col("clicks") > 0).write_csv(path)
+    with open_dataset(paths, None, None, read_options({}), None) as dataset:
+        assert (dataset.log.outcome_columns.label, dataset.ignored) == ("bought", ["y"])
+
+
 def test_lists_are_counted_and_encoded_as_requests_are_wherever_blocks_end(opened, monkeypatch):
     monkeypatch.setattr(files, "BLOCK", 500)
     tags = [RANDOM.integers(40, size=row % 5).tolist() for row in range(400)]

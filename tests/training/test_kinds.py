@@ -78,6 +78,8 @@ KINDS = [
     ("part", stamps("%Y-%m-%d-%H"), None),
     ("timestamp", [874_724_710 + 3600 * each for each in IDS], None),
     ("seen", [874_724_710 + row // 5 for row in range(ROWS)], None),
+    ("date", [46_082 + row // 100 for row in range(ROWS)], None),
+    ("zone", [46_082 + row // 100 for row in range(ROWS)], "text"),
     ("hour", stamps("%H"), "integer"),
     ("birth_date", [f"19{50 + each % 40}-01-01" for each in IDS], "text"),
     ("candidate", [1_700_000_000 + 7 * each for each in IDS], "text"),
@@ -157,6 +159,11 @@ def test_a_respelt_id_is_found_among_many_that_are_not(opened):
 def test_ids_that_lost_digits_are_refused(written, opened):
     with pytest.raises(FwfmError, match=r"line \d+, column 'user': .* lost digits"):
         opened({"user": written})
+
+
+def test_ids_with_marks_between_their_thousands_are_refused(opened):
+    with pytest.raises(FwfmError, match=r"column 'ad': '100 000' has marks"):
+        opened({"ad": among("7", "100 000")})
 
 
 @pytest.mark.parametrize("name", ["weight", "Count", "sample_weight", "impressions"])

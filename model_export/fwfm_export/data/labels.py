@@ -75,7 +75,9 @@ def read_labels(batch: Batch, column: str) -> NDArray[np.uint8]:
 
 def _columns_but(table: Table, skip: Collection[str]) -> list[str]:
     skipped = set(map(fold, skip))
-    return [column for column in table.columns if fold(column) not in skipped]
+    return [
+        column for column in table.columns if fold(column) not in skipped and not table.only_locates(column)
+    ]
 
 
 def _codes(values: pl.Series) -> pl.Series:

@@ -105,10 +105,9 @@ def _holds_names(header: Row, below: list[Row]) -> bool:
     rows = [row for row in below if len(row.cells) == len(header.cells) and row.cells != header.cells]
     columns = [[row.cells[place] for row in rows] for place in range(len(header.cells))]
     recurring = sum(bool(cell) and cell in column for cell, column in zip(header.cells, columns, strict=True))
-    if recurring > 1 and 2 * recurring > header.filled:
-        return False
     if not any(header.values):
-        return True
+        above_numbers = any(column and all(map(VALUE.fullmatch, column)) for column in columns)
+        return above_numbers or recurring <= max(1, header.filled / 2)
     if not recurring and not LABEL_NAMES.isdisjoint(map(fold, header.cells)):
         return True
     if any(row.values == header.values for row in below):

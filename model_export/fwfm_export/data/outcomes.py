@@ -16,6 +16,7 @@ from fwfm_export.data.names import fold
 from fwfm_export.data.table import Table
 
 LARGEST_AMOUNT = 1e15  # counts stay exact, and sums of weights finite
+GROUPED_COUNT = r"^[1-9]\d{0,2}([,.\s'’]\d{3})+$"
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,8 @@ class OutcomeColumns:
 
     @property
     def amounts(self) -> list[Field]:
-        """Those that a table must read as numbers."""
-        names = self.names if self.impressions else self.names[1:]
-        return [Field(name=name, transform="number") for name in names]
+        """Those that a table must read as numbers, by their decimal mark. Counts have no use for one."""
+        return [] if self.weight is None else [Field(name=self.weight, transform="number")]
 
 
 def remembered(manifest: Manifest | None) -> OutcomeColumns | None:
@@ -134,9 +134,19 @@ def numbers_of(column: pl.Series) -> NDArray[np.float64]:
     return column.cast(pl.Float64, strict=False).to_numpy()
 
 
+def _counts_of(column: pl.Series) -> NDArray[np.float64]:
+    """A count is whole, so 1,500 and 1.500 are fifteen hundred, unless every count has those decimals."""
+    if column.dtype != pl.String or not column.cast(pl.Int64, strict=False).has_nulls():
+        return numbers_of(column)
+    text = column.alias("").str.strip_chars()
+    grouped = text.str.contains(GROUPED_COUNT) & (not text.str.contains(r"^\d+[.,]000$").all())
+    digits = pl.when(grouped).then(text.str.replace_all(r"\D", "")).otherwise(text.str.replace(",", "."))
+    return numbers_of(pl.select(digits).to_series())
+
+
 def _amounts(batch: Batch, name: str, what: str, *, whole: bool) -> NDArray[np.float64]:
     column = batch.frame.get_column(name)
-    numbers = numbers_of(column)
+    numbers = _counts_of(column) if whole else numbers_of(column)
     good = (numbers >= 0) & (numbers <= LARGEST_AMOUNT)
     if whole:
         good &= numbers == np.floor(numbers)

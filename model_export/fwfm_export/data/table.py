@@ -105,9 +105,9 @@ class Table:
 
     def only_locates(self, name: str) -> bool:
         """Whether a column is just a key=value folder on the way to the files, and tells none apart."""
-        if any(name in source.columns for source in self.sources):
-            return False
         partitions = [source.file.partition for source in self.sources]
+        if not any(name in each for each in partitions) or any(name in each.columns for each in self.sources):
+            return False
         return any(name not in each for each in partitions) or len({each[name] for each in partitions}) == 1
 
     def batches(

@@ -27,6 +27,7 @@ EXPONENT = re.compile(
 WHOLE = re.compile(rf"[-+]?\d+|{EXPONENT.pattern}", re.ASCII)
 RESPELT = re.compile(r"\+|-?0\d|.*[eE]")
 SPREADSHEET_ROUNDED = re.compile(r"\d\.\d{3,5}E\+(1[1-9]|[2-9]\d)")
+GROUPED = re.compile(r"\d{1,3}([\s'’]\d{3})*")
 UNIT = re.compile(r"^[-+−]?([A-Z]{0,2}[$¢-¥₠-₿])|([$¢-¥₠-₿%])$")
 WITH_COMMA = re.compile(numbers.WITH_COMMA)
 WITH_POINT = re.compile(numbers.WITH_POINT)
@@ -64,7 +65,7 @@ def decide(column: Profile) -> Field | str:
     if _hardly_repeats(column):
         hint = "; if they are quantities, name it in --numeric" if column.all_match(WHOLE) else ""
         return f"its values hardly ever repeat{hint}"
-    _refuse_rounded_ids(column)
+    _refuse_mangled_ids(column)
     return as_category(column)
 
 
@@ -130,13 +131,14 @@ def _holds_times(column: Profile) -> bool:
     moments = column.numbers[known][np.argsort(column.sample.first_rows[known])]
     if not len(moments) or not np.isfinite(moments).all():
         return False
-    stamps = times.from_stamps(moments) is not None
-    if not stamps and times.from_unix(moments) is None:
-        return False
-
-    # Ids can look like stamps or Unix time, so the name, the number of them or their order must agree.
     name = fold(column.name)
     named_as_time = bool(column.name_words & TIME_WORDS) or name.endswith(("time", "stamp"))
+    stamps = times.from_stamps(moments) is not None
+    if not stamps and times.from_unix(moments) is None:
+        first, last = times.SPREADSHEET_DAYS
+        return named_as_time and not name.endswith("id") and first < moments.min() <= moments.max() < last
+
+    # Ids can look like stamps or Unix time, so the name, the number of them or their order must agree.
     if name.endswith("id"):
         return stamps and named_as_time
     if named_as_time:
@@ -238,7 +240,12 @@ def _hardly_repeats(column: Profile) -> bool:
     return bool(counts[counts > 1].sum() < counts.sum() / 100 and counts.max() < SMALLEST_BUCKET)
 
 
-def _refuse_rounded_ids(column: Profile) -> None:
+def _refuse_mangled_ids(column: Profile) -> None:
+    if column.all_match(GROUPED):
+        for value in column.values:
+            if not value.isdigit():
+                cure = "save ids without them; if they belong there, use --categorical"
+                column.refuse(value, f"has marks between its thousands, unlike a request's integer; {cure}")
     if not column.all_match(WHOLE):
         return
     for value in filter(EXPONENT.fullmatch, column.values):

@@ -20,6 +20,7 @@ DATE = re.compile(
 
 UNIX_RANGE = (3e8, 2.5e9)  # 1979 to 2049
 UNIX_UNITS = (1, 1e3, 1e6, 1e9)
+SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2049, as a spreadsheet numbers its dates
 STAMP_YEARS = (1990, 2049)
 # By a stamp's digits, what may stand before and after them to make YYYYMMDDHHMMSS.
 STAMPS = {
