@@ -53,8 +53,17 @@ check() {
 check fwfm demo
 check fwfm serve
 
-# buildah cannot mount the root read-only, so look for anything that the server wrote outside /tmp.
+# buildah cannot make the root read-only, so that is done by hand, with the image's own environment.
 root=$("${buildah[@]}" mount "$container")
-written=$(find "$root" -uid 10001 -not -path "$root/tmp/*")
-[ -z "$written" ] || fail "the server wrote $written"
+mapfile -t environment < <("${inside[@]}" env)
+read_only=(unshare --mount sh -ec 'mount --bind -o ro "$0" "$0"; mount -t tmpfs tmpfs "$0/tmp"
+    for each in dev proc sys; do mount --rbind "/$each" "$0/$each"; done
+    exec chroot --userspec 10001:10001 "$0" env -i "$@"' "$root" "${environment[@]}")
+started=$(date +%s%N)
+"${read_only[@]}" fwfm demo >&2 &
+server=$!
+for _ in $(seq 1500); do curl -fs -o /dev/null "http://127.0.0.1:$port/health/ready" && break; sleep 0.02; done
+milliseconds=$((($(date +%s%N) - started) / 1000000))
+curl -fsS -o /dev/null "http://127.0.0.1:$port/health/ready" || fail "no start on a read-only root"
+echo "check-image: ready in $milliseconds ms on a read-only root"
 echo "check-image: passed; the program takes $(du -sm "$root/opt/fwfm" | cut -f1) MB"

@@ -1,7 +1,11 @@
 # The service, Prometheus and Grafana on one machine:
 #   docker compose -f deploy/compose.yaml up --build                  serves the demo model
-#   MODELS=/srv/models docker compose -f deploy/compose.yaml up       serves a bundle or a model folder
+#   MODELS=./models docker compose -f deploy/compose.yaml up          serves a bundle or a model folder
 name: fwfm
+
+include:
+  - path: compose.models.yaml
+    project_directory: ${PWD:-..}
 
 services:
   fwfm:
@@ -11,8 +15,6 @@ services:
     environment:
       SERVE_MODELS: ${MODELS:+yes}
       FWFM_API_KEY: # taken from the shell, if it is set there
-    volumes:
-      - ${MODELS:-no-models}:/models:ro
     ports: ["127.0.0.1:8000:8000"]
     read_only: true
     tmpfs: ["/tmp:mode=1777"]
@@ -49,5 +51,4 @@ services:
     restart: unless-stopped
 
 volumes:
-  no-models:
   prometheus:

@@ -38,6 +38,44 @@ groups:
           summary: The 99th percentile of latency is over 20 ms
           runbook: docs/runbook.md#fwfmlatency
 
+      - alert: FwfmUnready
+        expr: fwfm_unready == 1
+        for: 30s
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} still serves a version that it should have left"
+          runbook: docs/runbook.md#fwfmunready
+
+      - alert: FwfmProblems
+        expr: fwfm_problems > 0 unless fwfm_unready == 1
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} lists problems at /health/ready"
+          runbook: docs/runbook.md#fwfmproblems
+
+      - alert: FwfmProcessReplaced
+        expr: increase(fwfm_process_restarts_total[15m]) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "A {{ $labels.role }} of {{ $labels.instance }} was replaced ({{ $labels.reason }})"
+          runbook: docs/runbook.md#fwfmprocessreplaced
+
+      - alert: FwfmConnectionsRefused
+        expr: rate(fwfm_connections_refused_total[5m]) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} is closing connections for want of room"
+          runbook: docs/runbook.md#fwfmconnectionsrefused
+
+      - alert: FwfmLogLinesDropped
+        expr: increase(fwfm_log_lines_dropped_total[15m]) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "Nothing reads the log of {{ $labels.instance }}"
+          runbook: docs/runbook.md#fwfmloglinesdropped
+
   - name: fwfm-versions
     rules:
       - alert: FwfmLoadFailed
@@ -57,14 +95,14 @@ groups:
 
       - alert: FwfmModelStale
         expr: |
-          time() - min by (job, version) (
+          time() - min by (job, model, version) (
             fwfm_model_created_timestamp_seconds
-              and on (job, instance, version) fwfm_model_info{role="live"} == 1
+              and on (job, instance, model, version) fwfm_model_info{role="live"} == 1
           ) > 26 * 3600
         for: 10m
         labels: {severity: ticket}
         annotations:
-          summary: "The live version {{ $labels.version }} is over 26 hours old"
+          summary: "{{ $labels.model }}'s live version {{ $labels.version }} is over 26 hours old"
           runbook: docs/runbook.md#fwfmmodelstale
 
   # Logs hold auction winners and the server sees every candidate, so traffic always differs from
@@ -75,33 +113,33 @@ groups:
     rules:
       # While workers swap, a version can have two roles, which the joins below would refuse.
       - record: instance_version:fwfm_model_info:one
-        expr: topk by (job, instance, version) (1, fwfm_model_info == 1)
+        expr: topk by (job, instance, model, version) (1, fwfm_model_info == 1)
 
       - record: role:fwfm_predictions:rate10m
         expr: |
-          sum by (job, role) (rate(fwfm_predictions_total[10m])
-            * on (job, instance, version) group_left (role) instance_version:fwfm_model_info:one)
+          sum by (job, model, role) (rate(fwfm_predictions_total[10m])
+            * on (job, instance, model, version) group_left (role) instance_version:fwfm_model_info:one)
 
       # Below 10 candidates a second, ratios are mostly noise and are not recorded.
       - record: role:fwfm_click_probability:mean10m
         expr: |
-          sum by (job, role) (rate(fwfm_click_probability_sum[10m])
-            * on (job, instance, version) group_left (role) instance_version:fwfm_model_info:one)
+          sum by (job, model, role) (rate(fwfm_click_probability_sum[10m])
+            * on (job, instance, model, version) group_left (role) instance_version:fwfm_model_info:one)
           / (role:fwfm_predictions:rate10m > 10)
 
       - record: role_field:fwfm_field_fallback:ratio10m
         labels: {kind: "null"}
         expr: |
-          sum by (job, role, field) (rate(fwfm_field_null_total[10m])
-            * on (job, instance, version) group_left (role) instance_version:fwfm_model_info:one)
-          / on (job, role) group_left () (role:fwfm_predictions:rate10m > 10)
+          sum by (job, model, role, field) (rate(fwfm_field_null_total[10m])
+            * on (job, instance, model, version) group_left (role) instance_version:fwfm_model_info:one)
+          / on (job, model, role) group_left () (role:fwfm_predictions:rate10m > 10)
 
       - record: role_field:fwfm_field_fallback:ratio10m
         labels: {kind: missing}
         expr: |
-          sum by (job, role, field) (rate(fwfm_field_missing_total[10m])
-            * on (job, instance, version) group_left (role) instance_version:fwfm_model_info:one)
-          / on (job, role) group_left () (role:fwfm_predictions:rate10m > 10)
+          sum by (job, model, role, field) (rate(fwfm_field_missing_total[10m])
+            * on (job, instance, model, version) group_left (role) instance_version:fwfm_model_info:one)
+          / on (job, model, role) group_left () (role:fwfm_predictions:rate10m > 10)
 
       - alert: FwfmFieldDrift
         expr: |
@@ -113,7 +151,7 @@ groups:
         for: 15m
         labels: {severity: page}
         annotations:
-          summary: "The {{ $labels.kind }} share of {{ $labels.field }} rose by over 10 points in the {{ $labels.role }} version"
+          summary: "The {{ $labels.kind }} share of {{ $labels.field }} rose by over 10 points in {{ $labels.model }}'s {{ $labels.role }} version"
           runbook: docs/runbook.md#fwfmfielddrift
 
       - alert: FwfmScoreDrift
@@ -128,5 +166,5 @@ groups:
         for: 15m
         labels: {severity: page}
         annotations:
-          summary: "The {{ $labels.role }} version's mean score moved by a factor of over 1.25"
+          summary: "The mean score of {{ $labels.model }}'s {{ $labels.role }} version moved by a factor of over 1.25"
           runbook: docs/runbook.md#fwfmscoredrift

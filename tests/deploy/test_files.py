@@ -61,8 +61,16 @@ def test_a_pod_is_not_killed_during_its_grace_period(resources):
 def test_compose_publishes_on_localhost_only_and_mounts_what_exists():
     services = read(ROOT / "deploy/compose.yaml")["services"].values()
     assert {port.split(":")[0] for service in services for port in service["ports"]} == {"127.0.0.1"}
-    sources = [volume.split(":")[0] for service in services for volume in service["volumes"]]
+    sources = [volume.split(":")[0] for service in services for volume in service.get("volumes", ())]
     assert {(ROOT / "deploy" / source).is_dir() for source in sources if source.startswith(".")} == {True}
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="install Docker Compose as docker-compose")
+def test_compose_finds_the_models_from_where_it_is_run(tmp_path):
+    command = f"MODELS=./models docker-compose -f {ROOT}/deploy/compose.yaml config"
+    service = yaml.safe_load(subprocess.check_output(command, shell=True, cwd=tmp_path))["services"]["fwfm"]
+    assert [volume["source"] for volume in service["volumes"]] == [str(tmp_path / "models")]
+    assert service["build"]["context"] == str(ROOT)
 
 
 @needs_promtool

@@ -23,7 +23,7 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/fwfm.json").read_text())
 GROUPS = yaml.safe_load((DEPLOY / "prometheus/rules.yml").read_text())["groups"]
 RULES = [rule for group in GROUPS for rule in group["rules"]]
-VARIABLES = {"$job": "fwfm", "$field": ".*", "$__rate_interval": "1m"}
+VARIABLES = {"$job": "fwfm", "$model": "fwfm", "$field": ".*", "$__rate_interval": "1m"}
 
 
 @contextmanager
@@ -99,7 +99,7 @@ def test_the_dashboards_variables_have_values(query):
     variables = [each["query"] for each in DASHBOARD["templating"]["list"] if each["type"] == "query"]
     selectors = [re.fullmatch(r"label_values\((.+), (\w+)\)", each).groups() for each in variables]
     counts = [len(values(query, f"count by ({label}) ({series})")) for series, label in selectors]
-    assert counts == [1, len(FEATURES)]
+    assert counts == [1, 1, len(FEATURES)]
 
 
 def test_every_series_that_a_rule_reads_exists(query):

@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
+from support.bundles import list_bundle
 from support.disks import fill, small_disk
+from support.docs import ROOT
 
 MODULE = """
 from fwfm.compiled import kernel
@@ -56,3 +58,32 @@ def test_a_read_only_installation_loads_only_code_that_suits_the_processor(run, 
         subprocess.run(["mount", "-o", "remount,ro", image], check=True)
         assert run(image, NUMBA_CPU_NAME="generic") == (42, 1)
         assert run(image) == (42, 0)
+
+
+def test_no_request_reaches_a_kernel_that_the_start_did_not_compile(tmp_path):
+    """The image holds just what the start compiles."""
+    script = """
+import gc, sys
+import fwfm
+from fastapi.testclient import TestClient
+from fwfm.protocols import compile_all_kernels
+from numba.core.dispatcher import Dispatcher
+
+def compiled():
+    return {(each, len(each.signatures)) for each in gc.get_objects() if issubclass(type(each), Dispatcher)}
+
+compile_all_kernels()
+before = compiled()
+for path in sys.argv[1:]:
+    client = TestClient(fwfm.create_app(path))
+    example = client.get("/model").json()["example"]
+    for route, rows in (("/predict", 1), ("/predict", 50), ("/predict", 10_000), ("/explain", 2)):
+        client.post(route, json=example | {"instances": example["instances"] * rows}).raise_for_status()
+assert compiled() == before, compiled() - before
+"""
+    bundles = (
+        ROOT / "service/fwfm/demo",
+        ROOT / "tests/model/format-1/bundle",
+        list_bundle(tmp_path / "lists").path,
+    )
+    subprocess.run([sys.executable, "-c", script, *bundles], check=True)
