@@ -6,10 +6,12 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.workloads import STANDARD
-from chaos.scenarios import overload, restart, soak, versions
+from chaos.changes import restart, soak, versions
+from chaos.faults import neighbours, outages
+from chaos.overload import flood, overload
 from chaos.stage import Stage
 
-SCENARIOS = {scenario.__name__: scenario for scenario in (versions, overload, restart, soak)}
+SCENARIOS = {each.__name__: each for each in (versions, overload, flood, neighbours, outages, restart, soak)}
 
 parser = argparse.ArgumentParser(prog="python -m chaos", description="Needs Linux, two CPUs and haproxy.")
 parser.add_argument("names", nargs="*", metavar="SCENARIO", help=f"{', '.join(SCENARIOS)} (default: all)")

@@ -1,7 +1,9 @@
 """What every scenario needs: models, requests with their right scores, and a server to watch."""
 
 import os
+import re
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -25,10 +27,11 @@ MODELS = 3  # so that a version differs from the two before it
 
 
 class Usage(NamedTuple):
-    memory_mb: float  # proportional set size of all the server's processes
+    memory_mb: float  # proportional set size of all the server's processes, less mapped files
     threads: int = 0
     descriptors: int = 0  # besides live connections, whose number is up to the client
-    scratch_mb: float = 0
+    temporary_files: int = 0
+    mapped_files: int = 0  # of versions
 
 
 class Stage:
@@ -105,11 +108,13 @@ class Stage:
         return [cases[index] for index in np.random.default_rng(0).permutation(len(cases))]
 
     @contextmanager
-    def serve(self, folder, *options, port=None):
+    def serve(self, folder, *options, port=None, **process_options):
         scratch, ours = self.directory(), os.sched_getaffinity(0)
         os.sched_setaffinity(0, self.server_cpus)  # for the server to inherit
         try:
-            with serve(folder, *options, port=port, env={"TMPDIR": str(scratch)}) as server:
+            with serve(
+                folder, *options, port=port, env={"TMPDIR": str(scratch)}, **process_options
+            ) as server:
                 os.sched_setaffinity(0, self.client_cpus)
                 server.scratch = scratch
                 yield server
@@ -130,21 +135,24 @@ def _processes(server):
 
 
 def memory_mb(server):
-    return sum(process.memory_full_info().pss for process in _processes(server)) / 1e6
+    rollups = "".join(Path(f"/proc/{each.pid}/smaps_rollup").read_text() for each in _processes(server))
+    return sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", rollups))) / 1000
 
 
 def usage(server):
     processes = _processes(server)
-    scratch = 0
-    for directory, _, names in os.walk(server.scratch):
-        for name in names:
-            try:
-                scratch += Path(directory, name).stat().st_size
-            except FileNotFoundError:  # a version that was just retired
-                continue
+    maps = "".join(Path(f"/proc/{each.pid}/maps").read_text() for each in processes)
     return Usage(
         memory_mb(server),
         sum(process.num_threads() for process in processes),
         sum(process.num_fds() - _clients(process) for process in processes),
-        scratch / 1e6,
+        sum(len(names) for _, _, names in os.walk(server.scratch)),
+        len(set(re.findall(rf"{server.scratch}\S+", maps))),
     )
+
+
+def in_idle_time(function, *arguments):
+    """Publishing and measuring must not delay the load generator, as they would not on a real fleet."""
+    idle = (0, os.SCHED_IDLE, os.sched_param(0))
+    with ThreadPoolExecutor(1, initializer=os.sched_setscheduler, initargs=idle) as pool:
+        return pool.submit(function, *arguments).result()
