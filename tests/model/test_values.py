@@ -223,3 +223,8 @@ def test_polars_lists_are_read_in_bulk_as_they_are_one_by_one(dtype, repeats):
         assert features(field, part) == features(field, part.to_list())
         assert members(field, part).lengths.tolist() == members(field, part.to_list()).lengths.tolist()
     assert features(field, series.head(1).list.to_array(2)) == ["1", "22"]
+
+
+def test_every_bucket_is_spelt_as_its_number():
+    field = Field(name="x", transform="buckets", edges=range(1, 1200))
+    assert features(field, list(range(1200))) == list(map(str, range(1200)))

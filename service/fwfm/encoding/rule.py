@@ -135,12 +135,23 @@ def feature_of_number(number: float, spec: Spec, scratch: int) -> Text:
         store64(scratch, bits_of_float(number))
         return Text(scratch, 8 if abs(number) <= LARGEST_SCALE else TOO_LARGE)
     if spec.transform == BUCKETS:
-        number = float(bucket_of(number, spec))
-    elif spec.transform == LOG_SQUARED:
+        return spell_bucket(bucket_of(number, spec), scratch)
+    if spec.transform == LOG_SQUARED:
         number = float(int(math.log(number) ** 2 if number > 2 else max(number, -(2.0**62))))
     elif abs(number) >= EXACT_BELOW:
         return Text(0, LOST_DIGITS)
     return spell_float(number, scratch)
+
+
+@step
+def spell_bucket(bucket: int, scratch: int) -> Text:
+    """Up to two digits take no branch, which the processor could not predict."""
+    if bucket >= 100:
+        return spell_float(float(bucket), scratch)
+    tens = bucket // 10
+    digits = (ZERO + tens) | (ZERO + bucket - 10 * tens) << 8
+    store64(scratch, digits >> (8 * (tens == 0)))
+    return Text(scratch, 1 + (tens > 0))
 
 
 @step
