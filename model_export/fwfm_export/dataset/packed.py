@@ -33,7 +33,8 @@ class PackedColumn(Packed):
 
     @classmethod
     def of(cls, column: pl.Series) -> Self:
-        return cls(pack(cells_of(column))[1:], len(column))  # past the head of `pack`'s own array
+        packed = np.frombuffer(pack(cells_of(column)), np.uint8)
+        return cls(packed[1:], len(column))  # past the head of `pack`'s own array
 
     def take(self, rows: NDArray[np.int64]) -> Self:
         """`rows` rise, with none repeated."""
