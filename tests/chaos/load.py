@@ -138,7 +138,7 @@ class Generator:
         cases, due = cycle(cases), time.monotonic()
         while (per_second := rate.value) > 0:
             if per_second == np.inf:
-                while len(self.connections) - len(self.idle) < CONNECTIONS and self.idle:
+                while len(self.connections) - len(self.idle) < CONNECTIONS and rate.value == np.inf:
                     self.send(next(cases))
                 self.wait(0.1)
                 continue
