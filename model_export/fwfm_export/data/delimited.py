@@ -78,7 +78,9 @@ class Delimited(Source):
             block = _with_doubled_quotes(block, self.layout.separator)
             parsed = self._parse_regular(block, line, cells)
         parsed = parsed or self._parse_any(block, line, cells, text)
-        self._refuse_swallowed_rows(block, line, parsed.lines)
+        one_line_each = block.endswith(b"\n") and len(parsed.lines) == text.line - line
+        if not one_line_each:
+            self._refuse_swallowed_rows(block, line, parsed.lines)
         return parsed
 
     def _parse_regular(self, block: bytes, line: int, cells: dict[str, int]) -> Parsed | None:
@@ -141,8 +143,6 @@ class Delimited(Source):
 
     def _refuse_swallowed_rows(self, block: bytes, line: int, starts: NDArray[np.int64]) -> None:
         """Text that was written without quoting may begin with a quote, and a later row's end with one."""
-        if b'"' not in block or not len(starts):
-            return
         lines = block.splitlines()
         bounds = np.append(starts - line, len(lines))
         for record in np.flatnonzero(np.diff(bounds) > 1).tolist():

@@ -19,7 +19,7 @@ from fwfm_export.data.files import File
 from fwfm_export.data.lists import gathered
 from fwfm_export.data.names import fold
 from fwfm_export.data.source import BATCH_CELLS, Source, Wanted
-from fwfm_export.data.text import NumberedLines, filled_lines, open_text
+from fwfm_export.data.text import filled_lines, open_text
 
 MAX_KEYS = 10_000
 # Python's json module writes NaN, which is no JSON. Strings are matched so that none is changed.
@@ -76,7 +76,7 @@ class JsonLines(Source):
         keys = list(dict.fromkeys(path[0] for path in paths.values()))
         row_type = self._struct(dict.fromkeys(keys, Any), closed=False)
         size = max(BATCH_CELLS // len(paths), 1)
-        for all_numbers, lines in self._lines():
+        for all_numbers, lines in filled_lines(self._plain, self._encoding):
             decoded = self._decoded(all_numbers, lines, row_type)
             for start in range(0, len(lines), size):
                 rows = list(islice(decoded, size))
@@ -90,7 +90,7 @@ class JsonLines(Source):
 
     def _find_keys(self) -> None:
         """Reads the whole file, as a key may first appear on the last line."""
-        for numbers, lines in self._lines():
+        for numbers, lines in filled_lines(self._plain, self._encoding):
             if self._holds_nothing_new(numbers, lines):
                 continue
             for row in self._decoded(numbers, lines, dict[str, Any]):
@@ -101,24 +101,27 @@ class JsonLines(Source):
     def _holds_nothing_new(self, numbers: NDArray[np.int64], lines: list[bytes]) -> bool:
         """A quick test, after noting the first row's keys: most files have them all there."""
         self._note_keys(next(self._decoded(numbers, lines, dict[str, Any])), ())
+        block = b"".join(lines)
+        flat = b"[" not in block and block.count(b"{") == len(lines)
+        # Where nothing can be nested, the values need not be decoded at all.
+        scalar = msgspec.Raw if flat else str | int | float | bool | None
         try:
-            deque(map(msgspec.json.Decoder(self._known_type(())).decode, lines), maxlen=0)
-        except (msgspec.DecodeError, RecursionError):
+            deque(self._decoded(numbers, lines, self._known_type((), scalar)), maxlen=0)
+        except FwfmError:
             return False
         return True
 
-    def _known_type(self, parent: KeyPath) -> Any:
+    def _known_type(self, parent: KeyPath, scalar: Any) -> Any:
         """A struct that takes only what has been seen within `parent`."""
-        scalar = str | int | float | bool | None
         types: dict[str, Any] = {}
         for path in self._paths:
             if path[:-1] != parent:
                 continue
             if path in self._objects:
-                types[path[-1]] = self._known_type(path) | None
+                types[path[-1]] = self._known_type(path, scalar) | None
             elif ".".join(path) in self.compound:
                 types[path[-1]] = msgspec.Raw
-            elif ".".join(path) in self._lists:
+            elif ".".join(path) in self._lists and scalar is not msgspec.Raw:
                 types[path[-1]] = list[scalar] | scalar
             else:
                 types[path[-1]] = scalar
@@ -136,12 +139,6 @@ class JsonLines(Source):
                 if not {dict, list}.isdisjoint(map(type, value)):
                     self.compound.add(".".join(path))
 
-    def _lines(self) -> Iterator[NumberedLines]:
-        for numbers, lines in filled_lines(self._plain, self._encoding):
-            if b"NaN" in b"".join(lines):
-                lines = [_without_nan(line) for line in lines]
-            yield numbers, lines
-
     def _lines_of_array(self) -> Iterator[bytes]:
         with open_text(self.file, self._encoding) as text:
             whole = _without_nan(text.rest())
@@ -154,13 +151,14 @@ class JsonLines(Source):
 
     def _decoded(self, numbers: NDArray[np.int64], lines: list[bytes], row_type: Any) -> Iterator[Any]:
         decode = msgspec.json.Decoder(row_type).decode
-        line = b""
-        try:
-            for line in lines:
-                yield decode(line)
-        except (msgspec.DecodeError, RecursionError) as error:
-            number = numbers[lines.index(line)]
-            raise FwfmError(f"{self.file.name}, {self._unit} {number}: {error}; {CURE}") from None
+        for place, line in enumerate(lines):
+            try:
+                try:
+                    yield decode(line)
+                except msgspec.DecodeError:
+                    yield decode(_without_nan(line))
+            except (msgspec.DecodeError, RecursionError) as error:
+                raise FwfmError(f"{self.file.name}, {self._unit} {numbers[place]}: {error}; {CURE}") from None
 
     def _struct(self, types: dict[str, Any], *, closed: bool) -> Any:
         """A struct whose attributes c0, c1 and so on hold these keys. A closed one refuses any other key."""

@@ -25,7 +25,6 @@ LABEL = "label"
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _FEATURE = rf"[0-9]{{1,9}}:[0-9]{{1,20}}:{_NUMBER}"
 LINE = rf"^(?:{_NUMBER}|{_FEATURE})(?:[ \t]+{_FEATURE})*$"
-LEADING_LABEL = r"^([^\s:]+)(?:\s|$)"
 FEATURE = pl.Schema({"field": pl.Int32, "index": pl.UInt64, "value": pl.Float64})
 SPACES_TO_LINES = bytes.maketrans(b" \t", b"\n\n")
 
@@ -82,13 +81,15 @@ class Libffm(Source):
         """Each block's labels, and its features as rows of (field, index, value, row)."""
         for numbers, lines in filled_lines(self.file, self._encoding):
             text = pl.Series(lines, dtype=pl.Binary).cast(pl.String).str.strip_chars()
-            batch = Batch(text.str.extract(LEADING_LABEL).to_frame(LABEL), self.file.name, numbers)
+            first = text.str.extract(r"^[^ \t]+", 0)
+            labels = first.set(first.str.contains(":", literal=True), None)
+            batch = Batch(labels.to_frame(LABEL), self.file.name, numbers)
             bad = ~text.str.contains(LINE)
             if bad.any():
                 raise FwfmError(
                     f"{batch.where(bad.arg_true()[0])}: not of the form `label field:index:value ...`"
                 )
-            tokens = text.str.replace(LEADING_LABEL, "").str.join(" ").item().encode()
+            tokens = text.str.strip_prefix(labels.fill_null("")).str.join(" ").item().encode()
             try:
                 features = pl.read_csv(
                     b"field:index:value\n" + tokens.translate(SPACES_TO_LINES), separator=":", schema=FEATURE
@@ -100,13 +101,15 @@ class Libffm(Source):
 
 
 def _column(features: pl.DataFrame, rows: int, numeric: bool) -> pl.Series:
-    if not numeric:
+    if not numeric and not features["value"].to_numpy().all():
         features = features.filter(pl.col("value") != 0)  # a feature that weighs nothing is absent
-    values = features["value" if numeric else "index"].cast(pl.String)
-    if (features["row"].diff() == 0).any():
-        return gathered(values, features["row"].to_numpy(), rows)
-    places = pl.repeat(None, rows, dtype=pl.Int64, eager=True)
-    return values.gather(places.scatter(features["row"], np.arange(len(values))))
+    values = features["value" if numeric else "index"]
+    owners = features["row"].to_numpy()
+    if (np.diff(owners) == 0).any():
+        return gathered(values.cast(pl.String), owners, rows)
+    if len(values) < rows:
+        values = pl.repeat(None, rows, dtype=values.dtype, eager=True).scatter(owners, values)
+    return values.cast(pl.String)
 
 
 def _name(field: int) -> str:
