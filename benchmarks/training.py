@@ -20,7 +20,7 @@ from benchmarks.workloads import STANDARD, reference
 from fwfm.metrics import log_loss
 from fwfm_export.data.output import write_frames
 from fwfm_export.dataset.dataset import Dataset, open_dataset
-from fwfm_export.training.loop import fit, one_thread
+from fwfm_export.training.loop import one_thread, search
 from fwfm_export.training.nulls import NullRows
 from fwfm_export.training.options import Options
 
@@ -93,8 +93,8 @@ def against_textbook(log: Path, args: argparse.Namespace) -> str:
     options = Options(min_count=1, epochs=args.epochs, batch_size=args.batch_size, device=args.device)
     with open_dataset(log, None, None, options, None) as dataset, one_thread():
         nulls = NullRows(dataset.vocabulary.offsets, dataset.train)
-        fit(dataset, nulls, options.model_copy(update={"epochs": 1}))  # compiles the kernels
-        ours = fit(dataset, nulls, options)
+        search(dataset, nulls, options.model_copy(update={"epochs": 1}))  # compiles the kernels
+        ours = search(dataset, nulls, options)
         loss = ours.valid_loss
         results = {"fwfm": (ours.rows_per_second, loss)}
         results |= {

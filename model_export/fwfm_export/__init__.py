@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fwfm_export.scoring import score as score
     from fwfm_export.simulation import simulate as simulate
     from fwfm_export.training.run import train as train
+    from fwfm_export.updating.run import update as update
 
 _HOMES = {
     "QualityCheck": "checking",
@@ -26,6 +27,7 @@ _HOMES = {
     "score": "scoring",
     "simulate": "simulation",
     "train": "training.run",
+    "update": "updating.run",
 }
 __all__ = list(_HOMES)
 

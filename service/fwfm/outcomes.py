@@ -98,6 +98,10 @@ class Outcomes:
         factors = np.where((self.logged == 1) & (self.logged_clicks == 0), kept / rate, 1)
         return type(self)(self.clicks, self.weights * factors, self.logged_clicks, self.logged * kept)
 
+    def scaled(self, factors: NDArray[Any]) -> Self:
+        """Each row counting for so much of itself."""
+        return type(self)(*(column * factors for column in self._columns()))
+
     def _part(self, logged_clicks: Amounts, logged_non_clicks: Amounts) -> Self:
         logged = logged_clicks + logged_non_clicks
         if self.weights.dtype == np.uint8:

@@ -14,15 +14,14 @@ from numpy.typing import NDArray
 from fwfm.bundle.files import read_manifest
 from fwfm.errors import FwfmError
 from fwfm.metrics import auc_by_score, losses, measure
-from fwfm.outcomes import Outcomes
+from fwfm.outcomes import Amounts, Outcomes
 from fwfm_export.data import Paths
 from fwfm_export.dataset.dataset import Dataset, open_dataset
-from fwfm_export.dataset.rows import StoredExamples
-from fwfm_export.training.calibration import calibrate, stored_logits
-from fwfm_export.training.loop import fit, one_thread, require_device
+from fwfm_export.dataset.split import require_both_classes
+from fwfm_export.training.fitting import finish, fit
+from fwfm_export.training.loop import one_thread, require_device
 from fwfm_export.training.loss import sigmoid
-from fwfm_export.training.models import TooLarge
-from fwfm_export.training.nulls import NullRows
+from fwfm_export.training.models import Unsuitable, with_groups_resolved
 from fwfm_export.training.options import Options, read_options
 
 log = logging.getLogger(__name__)
@@ -43,6 +42,7 @@ class Comparison:
     model: str
     auc: float
     log_loss: float
+    normalized_entropy: float
     parameters: int
     seconds: float
     auc_interval: Interval
@@ -51,6 +51,15 @@ class Comparison:
     auc_difference: Interval
     log_loss_difference: Interval
     measured_on: str  # "test" or "valid"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One trained model's scores for the measured rows, and what it cost."""
+
+    probabilities: NDArray[np.float64]
+    parameters: int
+    seconds: float
 
 
 def compare(
@@ -73,47 +82,63 @@ def compare(
         raise FwfmError("fwfm-groups needs groups; give --group NAME=A,B")
 
     with open_dataset(data, valid, test, shared, earlier) as dataset, one_thread():
-        rows, measured_on = (dataset.test, "test") if dataset.test else (dataset.valid, "valid")
-        if not 0 < rows.outcomes.click_rate < 1:
-            raise FwfmError("the rows to measure on hold only one class; models are compared on both")
-        fitted = dict(_fit_each(names, dataset, shared, rows))
-    if not fitted:
+        outcomes = dataset.test.all.outcomes if dataset.test else dataset.valid.outcomes
+        require_both_classes(outcomes, "the rows to measure on")
+        entries = dict(_fit_each(names, dataset, with_groups_resolved(shared, dataset)))
+    if not entries:
         raise FwfmError("none of these models suits this log; see above for why")
-    resampled = {name: _resampled(rows.outcomes, scores) for name, (scores, _, _) in fitted.items()}
-    against = REFERENCE if REFERENCE in fitted else next(iter(fitted))
+    resampled = {name: _resampled(outcomes, entry.probabilities) for name, entry in entries.items()}
+    against = REFERENCE if REFERENCE in entries else next(iter(entries))
 
     results = []
-    for name, (scores, parameters, seconds) in fitted.items():
-        metrics = measure(rows.outcomes, scores)
-        assert metrics.auc is not None
-        own, differences = _intervals(resampled[name]), _intervals(resampled[name] - resampled[against])
-        figures = metrics.auc, metrics.log_loss, parameters, seconds
-        results.append(Comparison(name, *figures, *own, against, *differences, measured_on))
+    for name, entry in entries.items():
+        metrics = measure(outcomes, entry.probabilities)
+        assert metrics.auc is not None and metrics.normalized_entropy is not None
+        auc_interval, log_loss_interval = _intervals(resampled[name])
+        auc_difference, log_loss_difference = _intervals(resampled[name] - resampled[against])
+        results.append(
+            Comparison(
+                model=name,
+                auc=metrics.auc,
+                log_loss=metrics.log_loss,
+                normalized_entropy=metrics.normalized_entropy,
+                parameters=entry.parameters,
+                seconds=entry.seconds,
+                auc_interval=auc_interval,
+                log_loss_interval=log_loss_interval,
+                against=against,
+                auc_difference=auc_difference,
+                log_loss_difference=log_loss_difference,
+                measured_on="test" if dataset.test else "valid",
+            )
+        )
     return results
 
 
-def _fit_each(
-    names: Sequence[str], dataset: Dataset, shared: Options, rows: StoredExamples
-) -> Iterator[tuple[str, tuple[NDArray[np.float64], int, float]]]:
-    """Each model's scores for `rows`, its parameter count and its seconds."""
-    nulls = NullRows(dataset.vocabulary.offsets, dataset.train)
+def _fit_each(names: Sequence[str], dataset: Dataset, shared: Options) -> Iterator[tuple[str, Entry]]:
     for name in names:
         if len(dataset.vocabulary.fields) < 2 and name != "lr":
             log.warning("%s is left out: one field makes no pairs", name)
             continue
         log.info("%s:", name)
-        started = time.perf_counter()
         try:
-            attempt = fit(dataset, nulls, _options_of(name, dataset, shared))
-        except TooLarge as error:
+            yield name, _entry(dataset, _options_of(name, dataset, shared))
+        except Unsuitable as error:
             log.warning("%s is left out: %s", name, error)
-            continue
-        if attempt.interrupted:
-            raise KeyboardInterrupt  # a model cut short would lose unfairly
-        calibrate(attempt.network, attempt.slope, dataset.train)
-        nulls.fit(attempt.network)
-        seconds, network = time.perf_counter() - started, attempt.network
-        yield name, (sigmoid(stored_logits(network, rows)), network.parameter_count(), seconds)
+
+
+def _entry(dataset: Dataset, options: Options) -> Entry:
+    """With test rows it is the model that `train` gives. Without, it must not learn the validation rows."""
+    started = time.perf_counter()
+    fitted = fit(dataset, options)
+    if fitted.attempt.interrupted:
+        raise KeyboardInterrupt  # a model cut short would lose unfairly
+    checkpoint = finish(fitted, dataset) if dataset.test else fitted.checkpoint
+    seconds = time.perf_counter() - started
+    probabilities = fitted.validation.probabilities
+    if dataset.test:
+        probabilities = sigmoid(checkpoint.logits(dataset.test, dataset.test.all))
+    return Entry(probabilities, checkpoint.network.parameter_count(), seconds)
 
 
 def _options_of(name: str, dataset: Dataset, shared: Options) -> Options:
@@ -137,14 +162,20 @@ def _resampled(outcomes: Outcomes, scores: NDArray[np.float64]) -> NDArray[np.fl
     Each logged impression is drawn a Poisson number of times, so a row of counts varies as they would.
     """
     random = np.random.default_rng(0)
-    per_click, per_non_click = outcomes.sampling_weights()
-    if_clicked, if_not = losses(scores)
-    _, places = np.unique(scores, return_inverse=True)
+    distinct, places = np.unique(scores, return_inverse=True)
+    logged = outcomes.logged_clicks, outcomes.logged_non_clicks
+
+    def drawn(counts: Amounts, weights: Amounts) -> NDArray[Any]:
+        """One class's impressions at each distinct score."""
+        rows = np.flatnonzero(counts)
+        return np.bincount(places[rows], weights[rows] * random.poisson(counts[rows]), len(distinct))
+
+    weights = outcomes.sampling_weights()
+    if_clicked, if_not = losses(distinct)
     figures: list[tuple[float, float]] = []
     while len(figures) < RESAMPLES:
-        clicks = per_click * random.poisson(outcomes.logged_clicks)
-        non_clicks = per_non_click * random.poisson(outcomes.logged_non_clicks)
-        auc = auc_by_score(np.bincount(places, clicks), np.bincount(places, non_clicks))
+        clicks, non_clicks = map(drawn, logged, weights)
+        auc = auc_by_score(clicks, non_clicks)
         if auc is not None:
             loss = (clicks @ if_clicked + non_clicks @ if_not) / (clicks.sum() + non_clicks.sum())
             figures.append((auc, float(loss)))
@@ -161,13 +192,34 @@ def as_table(results: Sequence[Comparison]) -> str:
 
     def difference(result: Comparison, interval: Interval) -> str:
         low, high = interval
-        return "" if result.model == result.against else f"{low:+.4f} to {high:+.4f} {' *'[low * high > 0]}"
+        mark = "*" if low * high > 0 else " "
+        return "" if result.model == result.against else f"{low:+.4f} to {high:+.4f} {mark}"
 
-    lines = [["model", "AUC", "AUC difference", "log loss", "log loss difference", "parameters", "seconds"]]
+    lines = [
+        [
+            "model",
+            "AUC",
+            "AUC difference",
+            "log loss",
+            "log loss difference",
+            "normalised entropy",
+            "parameters",
+            "seconds",
+        ]
+    ]
     for each in results:
         auc = f"{each.auc:.4f} ±{np.ptp(each.auc_interval) / 2:.4f}", difference(each, each.auc_difference)
         loss = f"{each.log_loss:.4f}", difference(each, each.log_loss_difference)
-        lines.append([each.model, *auc, *loss, f"{each.parameters:,}", f"{each.seconds:.1f}"])
+        lines.append(
+            [
+                each.model,
+                *auc,
+                *loss,
+                f"{each.normalized_entropy:.4f}",
+                f"{each.parameters:,}",
+                f"{each.seconds:.1f}",
+            ]
+        )
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
     lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
     rows = (" | ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines)

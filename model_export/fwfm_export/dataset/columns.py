@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fwfm.bundle.manifest import Field
 from fwfm.encoding.values import MISSING
@@ -41,12 +42,16 @@ class Column:
         return text
 
 
-def frequent_features(counts: FeatureCounts, min_count: int) -> Column:
+def is_frequent(counts: FeatureCounts, min_count: int) -> NDArray[np.bool_]:
     """Every bucket that a row falls in is a feature, as the edges have seen to their sizes."""
     kept = counts.counts >= min_count
     if counts.field.transform == "buckets":
         kept |= counts.keys != MISSING
-    return Column(counts, counts.spell(kept))
+    return kept
+
+
+def frequent_features(counts: FeatureCounts, min_count: int) -> Column:
+    return Column(counts, counts.spell(is_frequent(counts, min_count)))
 
 
 def settle_columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> dict[str, Column | str]:

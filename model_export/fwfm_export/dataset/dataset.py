@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fwfm.bundle.manifest import Manifest
+from fwfm.bundle.manifest import Field, Manifest
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.errors import FwfmError
 from fwfm_export.data import Paths, Table, open_table
@@ -24,6 +24,8 @@ from fwfm_export.training.options import Options
 
 logger = logging.getLogger(__name__)
 
+RECENCY = 4.0
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -38,7 +40,7 @@ class Dataset:
     min_count: int
     train: StoredExamples  # in random order
     valid: StoredExamples
-    test: StoredExamples | None
+    test: ClickLog | None
     coverage: Coverage  # of the validation rows
 
 
@@ -59,7 +61,8 @@ def open_dataset(
         # 2 for small logs, and near the paper's 20 for its 27 million rows.
         min_count = options.min_count or max(round(math.sqrt(train_part.outcomes.logged.sum()) / 300), 2)
         columns, ignored = _columns(log, plan, train_part, min_count)
-        vocabulary = Vocabulary.build([each.field for each in columns], [each.features for each in columns])
+        fields = _marked_linear_only([each.field for each in columns], options.linear_only, table)
+        vocabulary = Vocabulary.build(fields, [each.features for each in columns])
         logger.info(
             "%d fields, %s features (--min-count %d)", len(columns), f"{vocabulary.size:,}", min_count
         )
@@ -72,7 +75,7 @@ def open_dataset(
         valid_log = log if valid_table is None else _read_other(scratch, valid_table, log, vocabulary)
         valid_part = valid_log.all if held_out is None else held_out
         test_log = None if test_table is None else _read_other(scratch, test_table, log, vocabulary)
-        train = stored(log, train_part, random)
+        train = stored(log, by_recency(log, train_part), random)
         coverage = measure_coverage(valid_log, valid_part, vocabulary)
         warn_of_nulls(coverage, vocabulary, train)
         yield Dataset(
@@ -85,9 +88,31 @@ def open_dataset(
             min_count=min_count,
             train=train,
             valid=stored(valid_log, valid_part),
-            test=None if test_log is None else stored(test_log, test_log.all),
+            test=test_log,
             coverage=coverage,
         )
+
+
+def by_recency(log: ClickLog, part: Part) -> Part:
+    """If the log has times, the latest impressions count `RECENCY` times as much as the earliest."""
+    if log.times is None:
+        return part
+    _, moments = np.unique(log.times[part.rows], return_inverse=True)
+    logged = np.bincount(moments, part.outcomes.logged)
+    factors = RECENCY ** ((logged.cumsum() - logged / 2) / logged.sum())
+    factors *= (logged @ factors) / (logged @ factors**2)  # uneven weights hold less evidence
+    return Part(part.rows, part.outcomes.scaled(factors.astype(np.float32)[moments]))
+
+
+def _marked_linear_only(fields: list[Field], names: tuple[str, ...], table: Table) -> list[Field]:
+    """With no `names`, fields stay as --like had them."""
+    if not names:
+        return fields
+    columns = {table.resolve(name) for name in names}
+    return [
+        field.model_copy(update={"linear_only": field.name in table and table.resolve(field.name) in columns})
+        for field in fields
+    ]
 
 
 def _open_other(paths: Paths | None, options: Options) -> Table | None:

@@ -22,7 +22,7 @@ VALUES_PER_BATCH = 1 << 18
 def validate(network: Network, valid: StoredExamples) -> tuple[float, Metrics]:
     """The slope that suits the validation rows best, and their metrics with it."""
     logits = stored_logits(network, valid)
-    slope, intercept = _fit_line(logits, valid.outcomes)
+    slope, intercept = fit_line(logits, valid.outcomes)
     return slope, measure(valid.outcomes, sigmoid(slope * logits + intercept))
 
 
@@ -56,7 +56,7 @@ def logits_of(network: Network, examples: Iterable[Examples]) -> Figures:
     return torch.cat([network.logits(network.pooled(cells)) for cells in batches]).double().cpu().numpy()
 
 
-def _fit_line(logits: Figures, outcomes: Outcomes) -> tuple[float, float]:
+def fit_line(logits: Figures, outcomes: Outcomes) -> tuple[float, float]:
     """The slope and intercept on `logits` that predict `outcomes` best."""
     loss = Loss.of(outcomes)
     centre = np.average(logits, weights=outcomes.logged)

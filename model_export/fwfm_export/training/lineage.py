@@ -1,31 +1,73 @@
-"""Which files a model has learnt, and which rows judged it. A file is known by its bytes, not by its name."""
+"""Which files a model has learnt. A file is known by what it holds, whatever its name or compression."""
 
 import hashlib
 from collections.abc import Iterable
+from itertools import islice
+from typing import NamedTuple
 
-from fwfm.bundle.files import checksum
 from fwfm.bundle.manifest import Manifest
+from fwfm.errors import FwfmError
 from fwfm_export.data import Table
+from fwfm_export.data.source import Source, Wanted
 
 REMEMBERED_FILES = 10_000
 DIGITS = 16
+READ_AT_ONCE = 1 << 20
 
 
-def fingerprints(table: Table) -> list[tuple[str, str]]:
-    """Each file's name and fingerprint."""
-    return [(source.file.name, checksum(source.file.path)[:DIGITS]) for source in table.sources]
+class Fingerprint(NamedTuple):
+    """One file of DATA."""
+
+    source: Source
+    digest: str
+
+
+def fingerprints(table: Table) -> list[Fingerprint]:
+    return [Fingerprint(source, _digest(source)) for source in table.sources]
 
 
 def learnt_already(manifest: Manifest, table: Table) -> list[str]:
     """The names of those files that the model, or one that it went on from, has learnt."""
-    learnt = set(manifest.training.learnt_files if manifest.training else ())
-    return [name for name, fingerprint in fingerprints(table) if fingerprint in learnt] if learnt else []
+    if not manifest.training or not manifest.training.learnt_files:
+        return []
+    return _among(manifest.training.learnt_files, fingerprints(table))
 
 
-def remembered(earlier: Iterable[str], table: Table) -> tuple[str, ...]:
-    """The fingerprints that a bundle keeps once it has also learnt `table`."""
-    return (*earlier, *(fingerprint for _, fingerprint in fingerprints(table)))[-REMEMBERED_FILES:]
+def refuse_repeats(learnt: Iterable[str], files: list[Fingerprint]) -> None:
+    """Rows that are learnt twice would count twice."""
+    repeats = _among(learnt, files)
+    if repeats:
+        others = f" and {len(repeats) - 1} more" if repeats[1:] else ""
+        raise FwfmError(
+            f"the model has already learnt {repeats[0]}{others}, under this name or another; "
+            "give it only new files"
+        )
+    firsts: dict[str, Source] = {}
+    for source, digest in files:
+        first = firsts.setdefault(digest, source)
+        alike = first is not source and first.file.partition == source.file.partition
+        if alike and _has_rows(source):
+            raise FwfmError(f"{source.file.name} holds the same rows as {first.file.name}; give only one")
 
 
-def identity(*parts: bytes) -> str:
-    return hashlib.sha256(b"".join(parts)).hexdigest()[:DIGITS]
+def remembered(earlier: Iterable[str], files: list[Fingerprint]) -> tuple[str, ...]:
+    """What a bundle records once it has learnt these files too."""
+    return tuple(dict.fromkeys([*earlier, *(file.digest for file in files)]))[-REMEMBERED_FILES:]
+
+
+def _digest(source: Source) -> str:
+    digest = hashlib.sha256()
+    with source.file.content() as content:
+        while block := content.read(READ_AT_ONCE):
+            digest.update(block)
+    return digest.hexdigest()[:DIGITS]
+
+
+def _among(learnt: Iterable[str], files: list[Fingerprint]) -> list[str]:
+    """Jobs write the same empty parts every hour, and those are no repeats."""
+    known = set(learnt)
+    return [source.file.name for source, digest in files if digest in known and _has_rows(source)]
+
+
+def _has_rows(source: Source) -> bool:
+    return any(len(batch.frame) for batch in islice(source.read(Wanted(source.columns[:1])), 2))

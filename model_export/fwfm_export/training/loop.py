@@ -19,6 +19,7 @@ from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.examples import Examples
 from fwfm_export.networks.base import Network
 from fwfm_export.training.calibration import validate
+from fwfm_export.training.loss import Figures
 from fwfm_export.training.models import build_network
 from fwfm_export.training.nulls import NullRows
 from fwfm_export.training.options import Options
@@ -49,6 +50,7 @@ class Attempt:
     batch_size: int
     network: Network
     slope: float = 1.0  # on the network's logits, that suits the validation rows
+    gains: dict[str, Figures] = field(default_factory=dict)  # that are multiplied into the network's tables
     valid_loss: float = math.inf
     history: list[dict[str, float]] = field(default_factory=list)
     epochs: int = 0
@@ -56,20 +58,19 @@ class Attempt:
     interrupted: bool = False
 
 
-def fit(dataset: Dataset, nulls: NullRows, options: Options) -> Attempt:
+def search(dataset: Dataset, nulls: NullRows, options: Options) -> Attempt:
     """The best attempt, not yet calibrated. Ctrl-C ends the search, and marks the result."""
     attempts: list[Attempt] = []
     try:
         for l2 in _strengths(dataset, options, attempts):
             log.info("training with --l2 %g", l2)
-            network = build_network(dataset, options)
+            network = build_network(dataset.vocabulary, options, len(dataset.train))
             learner = Learner(network, dataset.vocabulary, dataset.train, nulls, options, l2)
             attempts.append(Attempt(l2, learner.batch_size, learner.averaged))
             _run_epochs(attempts[-1], learner, dataset, options)
     except KeyboardInterrupt:
         if not attempts:
             raise
-        log.warning("interrupted: keeping the best model so far, marked as unfinished")
         for attempt in attempts:
             attempt.interrupted = True
     best = min(attempts, key=lambda attempt: attempt.valid_loss)
@@ -102,6 +103,7 @@ def _run_epochs(attempt: Attempt, learner: Learner, dataset: Dataset, options: O
     finally:
         if not attempt.history:
             learner.add_to_average()
+        attempt.gains = learner.gains()
         attempt.epochs = math.ceil(learner.rows_seen / epoch_rows)
     if not attempt.valid_loss < 2 * base_loss:
         raise _divergence(attempt.history[-1]["valid_loss"], options)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.errors import FwfmError
 from fwfm_export.dataset.dataset import Dataset
 from fwfm_export.networks.base import Network
@@ -22,16 +23,21 @@ MOST_PAIR_SLOTS = 1 << 22
 BYTES_PER_WEIGHT = 18  # itself, its average, the best average and its successor, and the optimiser's state
 
 
-class TooLarge(FwfmError):
-    """A model that this machine's memory cannot train."""
+class Unsuitable(FwfmError):
+    """A model that cannot take this log's fields, or that this machine's memory cannot train."""
 
 
-def build_network(dataset: Dataset, options: Options) -> Network:
-    return _untrained(dataset, options).adapt_to(dataset.vocabulary.fields)
+def build_network(vocabulary: Vocabulary, options: Options, rows: int = 1) -> Network:
+    """`rows` is how many it will train on, which sizes Poly2's table."""
+    network = _untrained(vocabulary, options, rows)
+    try:
+        return network.adapt_to(vocabulary.fields)
+    except FwfmError as error:
+        raise Unsuitable(str(error)) from None
 
 
-def _untrained(dataset: Dataset, options: Options) -> Network:
-    n, m, k = len(dataset.vocabulary.fields), dataset.vocabulary.size, options.dim
+def _untrained(vocabulary: Vocabulary, options: Options, rows: int) -> Network:
+    n, m, k = len(vocabulary.fields), vocabulary.size, options.dim
     random = np.random.default_rng(options.seed)
 
     def vectors(*shape: int) -> Tensor:
@@ -43,7 +49,7 @@ def _untrained(dataset: Dataset, options: Options) -> Network:
     if options.model == "lr":
         return LR(n, torch.zeros(m))
     if options.model == "poly2":
-        slots = options.hash_size or _pair_slots(dataset)
+        slots = options.hash_size or _pair_slots(vocabulary, rows)
         _require_memory(2 * slots)
         return Poly2(n, torch.zeros(m), torch.zeros(slots))
     if options.model == "ffm":
@@ -59,38 +65,49 @@ def _untrained(dataset: Dataset, options: Options) -> Network:
     else:
         network = FwFM(n, v, r, linear, torch.zeros(m) if linear == "lw" else vectors(m))
     if options.groups:
-        network.group(_groups(dataset, options))
+        network.group(_groups(vocabulary, options.groups))
     return network
 
 
 def _require_memory(weights: int) -> None:
     needed, present = weights * BYTES_PER_WEIGHT, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if needed > present:
-        raise TooLarge(
+        raise Unsuitable(
             f"training {weights:,} weights takes {needed / 2**30:.0f} GiB of memory, and there are "
             f"{present / 2**30:.0f}; raise --min-count, or lower --dim or --hash-size"
         )
 
 
-def _pair_slots(dataset: Dataset) -> int:
+def _pair_slots(vocabulary: Vocabulary, rows: int) -> int:
     """A few times as many as there can be pairs of features in the rows, so that few collide."""
-    sizes = np.array(dataset.vocabulary.sizes)
-    pairs = np.triu(np.minimum(np.outer(sizes, sizes), len(dataset.train)), 1).sum()
+    sizes = np.array(vocabulary.sizes)
+    pairs = np.triu(np.minimum(np.outer(sizes, sizes), rows), 1).sum()
     return min(1 << math.ceil(math.log2(4 * pairs)), MOST_PAIR_SLOTS)
 
 
-def _groups(dataset: Dataset, options: Options) -> list[int]:
-    """Each field's group. The fields that no group names form one more."""
-    columns = [
-        dataset.log.table.resolve(f.name) if f.name in dataset.log.table else f.name
-        for f in dataset.vocabulary.fields
-    ]
-    named: dict[str, str] = {}
-    for group, members in (options.groups or {}).items():
-        for column in map(dataset.log.table.resolve, members):
-            if named.setdefault(column, group) != group:
+def with_groups_resolved(options: Options, dataset: Dataset) -> Options:
+    """With each group's members spelt as the fields are, whatever their letter case and spaces."""
+    if not options.groups:
+        return options
+    table = dataset.log.table
+    fields = {
+        table.resolve(field.name): field.name for field in dataset.vocabulary.fields if field.name in table
+    }
+    groups = {}
+    owners: dict[str, str] = {}
+    for group, members in options.groups.items():
+        columns = [table.resolve(member) for member in members]
+        for column in columns:
+            if owners.setdefault(column, group) != group:
                 raise FwfmError(
-                    f"{column!r} is in the groups {named[column]!r} and {group!r}; keep it in one"
+                    f"{column!r} is in the groups {owners[column]!r} and {group!r}; keep it in one"
                 )
-    groups = [named.get(column) for column in columns]
-    return list(map(list(dict.fromkeys(groups)).index, groups))
+        groups[group] = tuple(fields.get(column, column) for column in columns)
+    return options.model_copy(update={"groups": groups})
+
+
+def _groups(vocabulary: Vocabulary, groups: dict[str, tuple[str, ...]]) -> list[int]:
+    """Each field's group. The fields that no group names form one more."""
+    owners = {member: group for group, members in groups.items() for member in members}
+    names = [owners.get(field.name) for field in vocabulary.fields]
+    return list(map(list(dict.fromkeys(names)).index, names))

@@ -21,6 +21,7 @@ class Options(DataOptions):
     ignore: Names = ()
     numeric: Names = ()
     categorical: Names = ()
+    linear_only: Names = ()
     time_column: str | None = None
     min_count: Count | None = None
     downsample: Share = 1.0
@@ -54,6 +55,11 @@ class Options(DataOptions):
     def model_name(self) -> str:
         return f"fwfm-{self.linear or 'filv'}" if self.model == "fwfm" else self.model
 
+    @property
+    def hashes_ids(self) -> bool:
+        """Such a model can take no new features, as they would shift the ids."""
+        return self.model in OWNERS["hash_size"]
+
     def kept(self) -> dict[str, Any]:
         """What a bundle records. The manifest itself names the weight and impressions columns."""
         of_this_run = {"device", "columns", "encoding", "weight", "impressions"}
@@ -65,5 +71,10 @@ def read_options(given: Mapping[str, Any], like: Manifest | None = None) -> Opti
     given = {name: value for name, value in given.items() if value is not None}
     earlier = like.training.options if like and like.training else {}
     # Its fields say what became of each column, and its model's own options do not suit another.
-    dropped = (*COLUMN_CHOICES, *(OWNERS if given.get("model") not in (None, earlier.get("model")) else ()))
-    return Options.checked({name: value for name, value in earlier.items() if name not in dropped} | given)
+    dropped = (
+        *COLUMN_CHOICES,
+        "linear_only",
+        *(OWNERS if given.get("model") not in (None, earlier.get("model")) else ()),
+    )
+    known = Options.model_fields.keys() - dropped  # a later release may have recorded others
+    return Options.checked({name: value for name, value in earlier.items() if name in known} | given)

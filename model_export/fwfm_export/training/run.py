@@ -6,31 +6,35 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fwfm.bundle.files import read_manifest
-from fwfm.bundle.manifest import Manifest, Metrics, Reference, Training
+from fwfm.bundle.manifest import Manifest, Metrics, Training
 from fwfm.metrics import measure
 from fwfm_export.data import Paths
 from fwfm_export.dataset.dataset import open_dataset
-from fwfm_export.export import refuse_existing, write_bundle
-from fwfm_export.training.calibration import calibrate, stored_logits
-from fwfm_export.training.loop import fit, one_thread, require_device
+from fwfm_export.export import refuse_existing
+from fwfm_export.training import lineage
+from fwfm_export.training.checkpoint import OtherColumns
+from fwfm_export.training.fitting import finish, fit
+from fwfm_export.training.loop import one_thread, require_device
 from fwfm_export.training.loss import sigmoid
-from fwfm_export.training.nulls import NullRows
+from fwfm_export.training.models import with_groups_resolved
 from fwfm_export.training.options import read_options
+from fwfm_export.training.records import Validation
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Trained:
+    """What `train` made. `valid` was measured before the model learnt any held-out rows."""
+
     manifest: Manifest
     valid: Metrics
     test: Metrics | None
     parameters: int
     epochs: int
     rows_per_second: float  # of the training steps alone
+    interrupted: bool
 
 
 def train(
@@ -51,58 +55,60 @@ def train(
     chosen = read_options(options, earlier)
     require_device(chosen)
     with open_dataset(data, valid, test, chosen, earlier) as dataset, one_thread():
-        nulls = NullRows(dataset.vocabulary.offsets, dataset.train)
-        result = fit(dataset, nulls, chosen)
-        calibrate(result.network, result.slope, dataset.train)
-        nulls.fit(result.network)
-        network, held, tested = result.network, dataset.valid, dataset.test
-        scores = sigmoid(stored_logits(network, held))
-        valid_metrics = measure(held.outcomes, scores)
-        test_metrics = measure(tested.outcomes, sigmoid(stored_logits(network, tested))) if tested else None
-    _warn_if_miscalibrated(valid_metrics, int(held.outcomes.logged_clicks.sum()))
+        files = lineage.fingerprints(dataset.log.table)
+        fitted = fit(dataset, with_groups_resolved(chosen, dataset))
+        attempt, checkpoint = fitted.attempt, fitted.checkpoint
+        try:
+            if not attempt.interrupted:
+                checkpoint = finish(fitted, dataset)
+        except KeyboardInterrupt:
+            attempt.interrupted = True
+        test_metrics = None
+        if dataset.test is not None:
+            tested = dataset.test.all
+            test_metrics = measure(tested.outcomes, sigmoid(checkpoint.logits(dataset.test, tested)))
+    if attempt.interrupted:
+        log.warning("interrupted: keeping the best model so far, marked so that `publish` refuses it")
+    elif dataset.log.times is None or dataset.held_out is None:
+        _warn_if_miscalibrated(fitted.validation)
 
-    outcome_columns = dataset.log.outcome_columns
-    settled: dict[str, Any] = {"label": outcome_columns.label, "min_count": dataset.min_count}
-    settled |= {"l2": result.l2, "batch_size": result.batch_size}
+    source = dataset.log
+    roles = source.outcome_columns
+    ignored = tuple(dict.fromkeys([*dataset.ignored, *(earlier.ignored if earlier else ())]))
+    moved = checkpoint.network.bias.item() - fitted.checkpoint.network.bias.item()
     training = Training(
-        rows=len(dataset.train),
-        parameters=network.parameter_count(),
-        epochs=result.epochs,
-        valid=valid_metrics,
+        rows=len(dataset.train) + len(dataset.held_out or ()),
+        parameters=checkpoint.network.parameter_count(),
+        epochs=attempt.epochs,
         test=test_metrics,
-        reference=Reference(
-            null_ratio=dataset.coverage.null_ratio,
-            missing_ratio=dataset.coverage.missing_ratio,
-            click_probability=float(np.average(scores, weights=held.outcomes.weights)),
-        ),
-        options=chosen.kept() | settled,
-        history=result.history,
-        interrupted=result.interrupted,
+        reference=fitted.validation.reference(dataset.coverage, math.exp(moved)),
+        options=checkpoint.options.kept() | {"label": roles.label},
+        history=attempt.history,
+        interrupted=attempt.interrupted,
+        click_rate=dataset.train.outcomes.click_rate * math.exp(moved),
+        learnt_files=lineage.remembered((), files),
+        **fitted.validation.record(),
     )
-    network.bias.data.sub_(math.log(chosen.sampling_rate))
-    manifest = write_bundle(
-        out,
-        network.move_to("cpu"),
-        dataset.vocabulary,
-        model=chosen.model_name,
-        sampling_rate=chosen.sampling_rate,
-        ignored=list(dict.fromkeys([*dataset.ignored, *(earlier.ignored if earlier else ())])),
-        label=outcome_columns.label,
-        weight_column=outcome_columns.weight,
-        impressions_column=outcome_columns.impressions,
-        time_column=dataset.log.time_column,
-        training=training,
-    )
+    columns = OtherColumns(roles.label, roles.weight, roles.impressions, source.time_column, ignored)
+    manifest = checkpoint.export(out, columns, training)
     log.info("wrote %s, version %s", out, manifest.version)
+    assert training.valid
     return Trained(
-        manifest, valid_metrics, test_metrics, training.parameters, result.epochs, result.rows_per_second
+        manifest=manifest,
+        valid=training.valid,
+        test=test_metrics,
+        parameters=training.parameters,
+        epochs=attempt.epochs,
+        rows_per_second=attempt.rows_per_second,
+        interrupted=attempt.interrupted,
     )
 
 
-def _warn_if_miscalibrated(valid: Metrics, clicks: int) -> None:
+def _warn_if_miscalibrated(validation: Validation) -> None:
+    valid = validation.metrics()
     if valid.calibration is None or valid.auc is None:
         log.warning("the validation rows hold only one class, so they judged the model poorly; give more")
-    elif abs(math.log(valid.calibration)) > 0.1 + 3 / math.sqrt(clicks):
+    elif abs(math.log(valid.calibration)) > 0.1 + 3 / math.sqrt(validation.outcomes.logged_clicks.sum()):
         log.warning(
             "the model predicts %.2f times the validation rows' clicks: their click rate has moved, or they "
             "are sampled otherwise than --sampled-at says (a --valid file is taken as unsampled)",

@@ -15,7 +15,7 @@ from fwfm_export.networks.cells import Cells
 from fwfm_export.networks.variants import FwFMOnes
 from fwfm_export.training.adagrad import CompiledRowAdagrad, DenseAdagrad, RowAdagrad
 from fwfm_export.training.gradients import training_logits
-from fwfm_export.training.loss import Loss
+from fwfm_export.training.loss import Figures, Loss
 from fwfm_export.training.nulls import NullRows
 from fwfm_export.training.options import Options
 
@@ -103,6 +103,10 @@ class Learner:
                     gains = gains.repeat_interleave(self._sizes, 0)
                 weights = weights * gains
             means[name].lerp_(weights, 2 / (self._snapshots + 1))
+
+    def gains(self) -> dict[str, Figures]:
+        """Each [n, 1], or [1, 1] for a table whose rows no field owns."""
+        return {name: gain.detach().view(-1, 1).double().cpu().numpy() for name, gain in self._gains.items()}
 
     def _cells(self, batch: Examples) -> Cells:
         return Cells.of(self._nulls.with_some_hidden(batch.encoded, self._random), self._device)

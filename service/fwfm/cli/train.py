@@ -1,12 +1,15 @@
-"""`fwfm train` and `fwfm compare`."""
+"""`fwfm train`, `fwfm update` and `fwfm compare`."""
 
 import argparse
 import json
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fwfm.cli.data import DATA_HELP, add_data_options, comma_separated
+from fwfm.cli.data import DATA_HELP, add_data_options, comma_separated, data_options
 from fwfm.errors import FwfmError
+
+if TYPE_CHECKING:
+    from fwfm.bundle.manifest import Metrics
 
 
 def register(commands: Any) -> None:
@@ -18,6 +21,15 @@ def register(commands: Any) -> None:
     )
     model.add_argument("--hash-size", type=int, metavar="N", help="slots for Poly2's pairs or FFM's features")
     train.set_defaults(run=_train)
+
+    summary = "go on training a model on new rows alone, and write the new bundle"
+    update = commands.add_parser("update", help=summary, description=summary)
+    update.add_argument("source", metavar="FROM", help="a bundle, or a model folder's live version")
+    update.add_argument("data", nargs="+", metavar="DATA", help=DATA_HELP)
+    update.add_argument("--out", required=True, metavar="BUNDLE", help="the directory to create")
+    update.add_argument("--json", action="store_true", help="print the result as JSON")
+    add_data_options(update)
+    update.set_defaults(run=_update)
 
     compare, model = _parser(commands, "compare", "train every model on one split and compare them")
     model.add_argument(
@@ -40,7 +52,7 @@ def _parser(commands: Any, name: str, summary: str) -> tuple[argparse.ArgumentPa
     add = parser.add_argument_group("rows").add_argument
     add("--valid", action="append", metavar="FILE", help="rows for early stopping (default: a tenth of DATA)")
     add("--test", action="append", metavar="FILE", help="rows that are only measured")
-    add("--time-column", metavar="COLUMN", help="validate on the latest rows, not on random ones")
+    add("--time-column", metavar="COLUMN", help="recent rows validate, count for more and set the level")
     add("--downsample", type=float, metavar="RATE", help="keep this share of the non-clicks in training")
 
     add_data_options(parser)
@@ -49,6 +61,7 @@ def _parser(commands: Any, name: str, summary: str) -> tuple[argparse.ArgumentPa
         "--ignore": "columns to leave out",
         "--numeric": "columns to bucket (default: those that hold fractions)",
         "--categorical": "columns to keep as categories, whatever they look like",
+        "--linear-only": "fields with no pair terms, such as position",
     }.items():
         add(option, type=comma_separated, action="extend", metavar="A,B", help=meaning)
     add(
@@ -110,15 +123,40 @@ def _train(args: argparse.Namespace) -> None:
         result: dict[str, Any] = {name: metrics and metrics.model_dump() for name, metrics in parts.items()}
         result |= {name: getattr(trained, name) for name in ("parameters", "epochs", "rows_per_second")}
         print(json.dumps(result))
+    else:
+        print(f"{trained.manifest.model}: {trained.parameters:,} parameters, {trained.epochs} epochs")
+        for name, metrics in parts.items():
+            if metrics:
+                print(f"{name}: {_in_words(metrics)}")
+    if trained.interrupted:
+        raise KeyboardInterrupt
+
+
+def _update(args: argparse.Namespace) -> None:
+    from fwfm_export.updating.run import update
+
+    updated = update(args.source, args.data, args.out, **data_options(args))
+    assert updated.manifest.training and updated.manifest.training.update
+    record = updated.manifest.training.update
+    if args.json:
+        print(json.dumps({"rows": updated.rows, **record.model_dump()}))
         return
-    print(f"{trained.manifest.model}: {trained.parameters:,} parameters, {trained.epochs} epochs")
-    for name, metrics in parts.items():
-        if metrics:
-            loss, rows = metrics.log_loss, metrics.rows
-            auc, ratio = (
-                "undefined" if x is None else f"{x:.4f}" for x in (metrics.auc, metrics.calibration)
-            )
-            print(f"{name}: AUC {auc}, log loss {loss:.4f}, calibration {ratio}, {rows:,} rows")
+    print(f"{updated.rows:,} rows; {updated.added:,} features added, {updated.dropped:,} dropped")
+    print(f"before: {_in_words(updated.before)}")
+    if record.trial:
+        print(f"held out, old model: {_in_words(record.trial.old)}")
+        print(f"held out, new model: {_in_words(record.trial.new)}")
+
+
+def _in_words(metrics: "Metrics") -> str:
+    figures = {
+        "AUC": metrics.auc,
+        "log loss": metrics.log_loss,
+        "normalised entropy": metrics.normalized_entropy,
+        "calibration": metrics.calibration,
+    }
+    words = [f"{name} undefined" if x is None else f"{name} {x:.4f}" for name, x in figures.items()]
+    return ", ".join([*words, f"{metrics.rows:,} rows"])
 
 
 def _compare(args: argparse.Namespace) -> None:

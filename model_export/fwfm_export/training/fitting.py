@@ -1,0 +1,131 @@
+"""From a dataset to a finished checkpoint: train on most rows, calibrate, and then learn the others."""
+
+import logging
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fwfm.encoding.vocabulary import Vocabulary
+from fwfm_export.dataset.columns import frequent_features
+from fwfm_export.dataset.dataset import Dataset, by_recency
+from fwfm_export.dataset.log import ClickLog, Part
+from fwfm_export.dataset.rows import StoredExamples
+from fwfm_export.dataset.scratch import open_scratch
+from fwfm_export.training.calibration import calibrate, fit_shift, stored_logits
+from fwfm_export.training.checkpoint import Checkpoint, Memory
+from fwfm_export.training.loop import Attempt, search
+from fwfm_export.training.loss import Loss, sigmoid
+from fwfm_export.training.nulls import NullRows
+from fwfm_export.training.options import Options
+from fwfm_export.training.records import Validation
+from fwfm_export.training.sightings import first_sightings
+from fwfm_export.updating.features import grow
+from fwfm_export.updating.learning import learn, score_rows, sum_by_feature
+from fwfm_export.updating.level import follow_level
+
+log = logging.getLogger(__name__)
+
+UNKNOWN_LEVEL = 1.0  # a variance of the logit, so wide that the latest rows alone decide
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """`validation` is of the model before it learnt any held-out rows."""
+
+    checkpoint: Checkpoint
+    attempt: Attempt
+    validation: Validation
+
+
+def fit(dataset: Dataset, options: Options) -> Fitted:
+    """A calibrated model of the training rows."""
+    nulls = NullRows(dataset.vocabulary.offsets, dataset.train)
+    attempt = search(dataset, nulls, options)
+    settled = {"l2": attempt.l2, "batch_size": attempt.batch_size, "min_count": dataset.min_count}
+    checkpoint = _checkpoint(dataset, attempt, nulls, options.model_copy(update=settled))
+    probabilities = sigmoid(stored_logits(checkpoint.network, dataset.valid))
+    return Fitted(checkpoint, attempt, Validation(dataset.valid.outcomes, probabilities))
+
+
+def finish(fitted: Fitted, dataset: Dataset) -> Checkpoint:
+    """With the held-out rows learnt too, and with the level of the latest rows if they have times."""
+    checkpoint = fitted.checkpoint
+    if dataset.held_out is not None:
+        log.info("learning the %s validation rows too", f"{len(dataset.held_out):,}")
+        if checkpoint.options.hashes_ids:
+            checkpoint = _trained_again(fitted, dataset)
+        else:
+            checkpoint = _with_held_out(checkpoint, dataset.log, dataset.held_out)
+    if dataset.log.times is not None:
+        checkpoint.memory = checkpoint.memory.model_copy(update={"level_variance": UNKNOWN_LEVEL})
+        follow_level(checkpoint, dataset.log, dataset.log.all)
+    return checkpoint
+
+
+def _checkpoint(dataset: Dataset, attempt: Attempt, nulls: NullRows, options: Options) -> Checkpoint:
+    network, train, vocabulary = attempt.network, dataset.train, dataset.vocabulary
+    logits = calibrate(network, attempt.slope, train)
+    nulls.fit(network)
+    _, curvature = Loss.of(train.outcomes).derivatives(logits, train.outcomes)
+
+    scales = network.powers()
+    variances = [
+        np.full((network.fields, table.shape[1]), attempt.slope ** (2 * scales.get(name, 0)))
+        * attempt.gains.get(name, 1) ** 2
+        for name, table in network.tables.items()
+    ]
+    sightings, waiting = first_sightings(vocabulary, dataset.counts)
+    return Checkpoint(
+        network=network.move_to("cpu"),
+        vocabulary=vocabulary,
+        options=options,
+        evidence=sum_by_feature(train, curvature, 2, vocabulary.size),
+        variances=np.hstack(variances) / max(attempt.l2, 1),
+        sightings=sightings,
+        waiting=waiting,
+        memory=Memory(
+            impressions=dataset.log.all.outcomes.logged.sum(), level_variance=1 / (curvature.sum() + 1)
+        ),
+    )
+
+
+def _with_held_out(checkpoint: Checkpoint, source: ClickLog, held_out: Part) -> Checkpoint:
+    counts = [source.count(field, held_out) for field in checkpoint.vocabulary.fields]
+    checkpoint = grow(checkpoint, counts, ageing=0).checkpoint
+    with open_scratch() as scratch:
+        examples = source.examples(checkpoint.vocabulary, held_out)
+        stored = StoredExamples(
+            scratch, examples, len(held_out), np.random.default_rng(checkpoint.options.seed)
+        )
+        learn(checkpoint, score_rows(checkpoint, stored))
+        if source.times is None:
+            logits = stored_logits(checkpoint.network, stored)
+            checkpoint.network.bias.data += fit_shift(
+                logits, stored.outcomes, 1 / checkpoint.memory.level_variance
+            )
+    return checkpoint
+
+
+def _trained_again(fitted: Fitted, dataset: Dataset) -> Checkpoint:
+    """On every row, as validation found best: for a model that can take no new features."""
+    source, first = dataset.log, fitted.attempt
+    best_epoch = min(first.history, key=lambda entry: entry["valid_loss"])["epoch"]
+    options = fitted.checkpoint.options.model_copy(update={"epochs": math.ceil(best_epoch)})
+    random = np.random.default_rng(options.seed)
+    part = source.all.having(source.all.outcomes.thinned(options.downsample, random))
+    counts = [source.count(field, part) for field in dataset.vocabulary.fields]
+    features = [frequent_features(each, dataset.min_count).features for each in counts]
+    vocabulary = Vocabulary.build(dataset.vocabulary.fields, features)
+    assert dataset.held_out is not None
+    with open_scratch() as scratch:
+        train = StoredExamples(
+            scratch, source.examples(vocabulary, by_recency(source, part)), len(part), random
+        )
+        valid = StoredExamples(scratch, source.examples(vocabulary, dataset.held_out), len(dataset.held_out))
+        whole = replace(dataset, vocabulary=vocabulary, counts=counts, train=train, valid=valid)
+        nulls = NullRows(vocabulary.offsets, train)
+        attempt = search(whole, nulls, options)
+        if attempt.interrupted:
+            raise KeyboardInterrupt
+        return _checkpoint(whole, replace(attempt, slope=first.slope), nulls, options)

@@ -1,0 +1,1 @@
+"""Teaches a trained model further rows, in one pass."""

@@ -1,0 +1,85 @@
+"""Teaches a checkpoint the rows of a log: for `fwfm update`, and for those that `fwfm train` held out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fwfm_export.dataset.rows import StoredExamples
+from fwfm_export.networks.cells import Cells
+from fwfm_export.training.calibration import fit_shift, stored_logits
+from fwfm_export.training.checkpoint import Checkpoint
+from fwfm_export.training.loss import Figures, Loss
+from fwfm_export.updating.kalman import Filter, by_use, measure_geometry
+from fwfm_export.updating.level import unexplained_variance
+
+SUMMED_ROWS = 8192
+NEWCOMER_EVIDENCE = 10  # with less in the new rows, an unknown feature cannot sway the others
+SHIFT_PRECISION = 4.0  # keeps the level of a few rows finite
+LEAST_KEPT = 0.1  # of the new rows' evidence: what a surprised feature keeps of its old
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Rows, and what a model made of them before it learnt them."""
+
+    stored: StoredExamples
+    logits: Figures
+    newcomers: NDArray[
+        np.bool_
+    ]  # [m] the features that are common in the rows and that the model hardly knew
+    familiar: NDArray[np.bool_]  # the rows without any, which show what has changed for the others
+
+
+def score_rows(checkpoint: Checkpoint, stored: StoredExamples) -> Scored:
+    logits = stored_logits(checkpoint.network, stored)
+    _, curvature = Loss.of(stored.outcomes).derivatives(logits, stored.outcomes)
+    evidence = sum_by_feature(stored, curvature, 2, checkpoint.vocabulary.size)
+    newcomers = (evidence >= NEWCOMER_EVIDENCE) & (checkpoint.evidence < NEWCOMER_EVIDENCE)
+    flags = torch.from_numpy(newcomers).float()[:, None]
+    familiar = [cells.pool(flags[cells.ids]).sum((0, 2)) == 0 for _, cells in _cells(stored)]
+    return Scored(stored, logits, newcomers, torch.cat(familiar).numpy())
+
+
+def learn(checkpoint: Checkpoint, scored: Scored) -> None:
+    """Changes all weights but the bias."""
+    stored, familiar = scored.stored, scored.familiar
+    loss = Loss.of(stored.outcomes)
+    shift = fit_shift(scored.logits[familiar], stored.outcomes[familiar], SHIFT_PRECISION)
+    surplus, curvature = loss.derivatives(scored.logits + shift, stored.outcomes)
+    geometry = measure_geometry(checkpoint, stored, loss)
+
+    def by_feature(amounts: Figures, power: int) -> Figures:
+        """A newcomer's sum is over all its rows, and any other feature's over its familiar ones."""
+        size = checkpoint.vocabulary.size
+        sums = sum_by_feature(stored, amounts * familiar, power, size)
+        return (
+            sums
+            if familiar.all()
+            else np.where(scored.newcomers, sum_by_feature(stored, amounts, power, size), sums)
+        )
+
+    # A feature that the rows contradict beyond chance has changed, so its old evidence counts for less.
+    evidence = by_feature(curvature, 2)
+    precision = checkpoint.evidence + 1 / geometry.own_variances.repeat(checkpoint.vocabulary.sizes)
+    change = unexplained_variance(by_feature(surplus, 1), evidence, 1 / precision)
+    least = np.where(scored.newcomers, 0, np.minimum(LEAST_KEPT * evidence / precision, 1))
+    firmness = np.maximum(1 / (1 + precision * change), least)
+    Filter(checkpoint, geometry, loss, firmness).learn(stored, shift, curvature.mean() + 1e-30)
+
+
+def sum_by_feature(stored: StoredExamples, amounts: Figures, power: int, features: int) -> Figures:
+    """The sum of its rows' `amounts` for each feature, times its weight in a list to `power`."""
+    sums = torch.zeros(features, dtype=torch.float64)
+    for rows, cells in _cells(stored):
+        sums.scatter_add_(0, cells.ids.flatten().long(), by_use(cells, amounts[rows], power))
+    return sums.numpy()
+
+
+def _cells(stored: StoredExamples) -> Iterator[tuple[slice, Cells]]:
+    start = 0
+    for batch in stored.batches(SUMMED_ROWS):
+        yield slice(start, start + len(batch)), Cells.of(batch.encoded)
+        start += len(batch)

@@ -1,0 +1,110 @@
+"""`fwfm update`."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fwfm.bundle.files import MANIFEST, read_manifest
+from fwfm.bundle.manifest import Manifest, Metrics, Training, Trial, Update
+from fwfm.errors import FwfmError
+from fwfm.folder.commands import current_state
+from fwfm.metrics import loss_gap
+from fwfm_export.data import DataOptions, Paths
+from fwfm_export.dataset.coverage import measure_coverage
+from fwfm_export.dataset.log import ClickLog, open_log
+from fwfm_export.export import refuse_existing
+from fwfm_export.training import lineage
+from fwfm_export.training.checkpoint import Checkpoint, OtherColumns
+from fwfm_export.training.loop import one_thread
+from fwfm_export.training.options import read_options
+from fwfm_export.updating.period import Period, learn_period
+
+logger = logging.getLogger(__name__)
+
+RATE_CLICKS = 100  # so many move the recorded click rate halfway
+
+
+@dataclass(frozen=True)
+class Updated:
+    """`before` is how the old model did on the new rows. `added` and `dropped` count features."""
+
+    manifest: Manifest
+    before: Metrics
+    rows: int
+    added: int
+    dropped: int
+
+
+def update(source: str | Path, data: Paths, out: str | Path, **options: Any) -> Updated:
+    """Goes on training `source`, a bundle or a model folder's live version, on `data` alone.
+
+    `options` are those that describe DATA, such as `weight="w"`. Any that is not given is the model's.
+    """
+    refuse_existing(out)
+    DataOptions.checked(options)
+    bundle = _bundle_of(Path(source))
+    parent = read_manifest(bundle)
+    old = Checkpoint.load(bundle, parent)
+    assert parent.training
+
+    reading = read_options(options, parent)
+    if "label" not in options:
+        reading = reading.model_copy(update={"label": None})  # the model's is used where DATA has it
+    with open_log(data, reading, parent) as log, one_thread():
+        files = lineage.fingerprints(log.table)
+        lineage.refuse_repeats(parent.training.learnt_files, files)
+        period = learn_period(old, log)
+        changes = _changes(parent.version, parent.training, period, log, old)
+    changes["learnt_files"] = lineage.remembered(parent.training.learnt_files, files)
+    training = Training.model_validate(parent.training.model_dump() | changes)
+
+    columns = OtherColumns(
+        parent.label, parent.weight_column, parent.impressions_column, parent.time_column, parent.ignored
+    )
+    manifest = period.checkpoint.export(out, columns, training)
+    logger.info("wrote %s, version %s", out, manifest.version)
+    return Updated(manifest, period.before, log.rows, period.added, period.dropped)
+
+
+def _bundle_of(source: Path) -> Path:
+    if not source.is_dir() or (source / MANIFEST).exists():
+        return source
+    live = current_state(source).live
+    if live is None:
+        raise FwfmError(f"{source} is no bundle, and has no live version; `fwfm train` one, and publish it")
+    logger.info("updating %s, the live version of %s", live, source)
+    return source / live
+
+
+def _changes(
+    version: str, parent: Training, period: Period, log: ClickLog, old: Checkpoint
+) -> dict[str, Any]:
+    """How the new model's record differs from its parent's."""
+    changes: dict[str, Any] = dict.fromkeys(["test", "valid", "valid_id", "valid_clicks", "valid_error"])
+    changes["rows"] = parent.rows + log.rows
+    changes["parameters"] = period.checkpoint.network.parameter_count()
+
+    trial = None
+    if period.tried is not None:
+        part, new, before = period.tried
+        changes |= new.record()
+        error = loss_gap(new.outcomes, new.probabilities, before.probabilities).error
+        trial = Trial(new=changes["valid"], old=before.metrics(), error=error, clicks=changes["valid_clicks"])
+        if not period.wild:
+            changes["reference"] = new.reference(measure_coverage(log, part, old.vocabulary))
+    if parent.click_rate is not None and not period.wild:
+        outcomes = log.all.outcomes
+        expected = outcomes.logged.sum() * parent.click_rate
+        share = expected / (expected + RATE_CLICKS)
+        changes["click_rate"] = (1 - share) * parent.click_rate + share * outcomes.click_rate
+    changes["update"] = Update(
+        parent=version,
+        number=parent.update.number + 1 if parent.update else 1,
+        before=period.before,
+        trial=trial,
+        added=period.added,
+        dropped=period.dropped,
+        wild=period.wild,
+    )
+    return changes
