@@ -1,5 +1,6 @@
 """How much each pair of fields matters, in the data and to a model, in `numpy.triu_indices` order."""
 
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from pathlib import Path
 
@@ -8,66 +9,99 @@ import onnx
 from numpy.typing import NDArray
 
 from fwfm.bundle import files
-from fwfm.encoding.encoded import Encoded
+from fwfm.encoding.encoded import Encoded, Integers
 from fwfm.model.model import Model
-from fwfm_export.analysis.sample import Rows
+from fwfm_export.examples import Examples
+from fwfm.outcomes import Outcomes
+from fwfm.metrics import entropy, losses
+from fwfm.bundle.manifest import Field
+from fwfm_export.training.loss import Figures, Loss
 
-Figures = NDArray[np.float64]
 
 SCALE_BUCKETS = 10
 TERMS_AT_ONCE = 1 << 22
 
 
-def mutual_information(rows: Rows) -> tuple[Figures, Figures]:
-    """MI((F_k, F_l), Y) in nats, and the same for shuffled labels, which is what chance alone yields."""
-    shuffled = np.random.default_rng(0).permutation(rows.labels)
-    outcomes = 2 * rows.labels + shuffled
-    counts = np.arange(len(outcomes) + 1)
-    n_log_n = counts * np.log(np.maximum(counts, 1))
-
-    def information(table: NDArray[np.int64]) -> float:
-        """From the counts of [label, pair of features]: H(X) + H(Y) − H(X, Y)."""
-        margins = n_log_n[table.sum(0)].sum() + n_log_n[table.sum(1)].sum()
-        return max(0.0, float(n_log_n[table].sum() + n_log_n[-1] - margins) / len(outcomes))
-
-    fields = [_codes(ids, scales) for ids, scales in zip(rows.ids.T, rows.scales.T, strict=True)]
-    tables = (
-        _count(first * size + second, outcomes) for (first, _), (second, size) in combinations(fields, 2)
-    )
-    figures = np.array([(information(table.sum(1)), information(table.sum(0))) for table in tables])
-    real, by_chance = figures.reshape(-1, 2).T
-    return real, by_chance
+def mutual_information(sample: Examples, fields: Sequence[Field]) -> tuple[Figures, Figures]:
+    """MI((F_k, F_l), Y) in nats, and the same for labels drawn at random, which is what chance alone yields."""
+    random = np.random.default_rng(0)
+    real = sample.outcomes
+    by_chance = _relabelled(real, random)
+    codes = [_codes(sample.encoded, place, field, random) for place, field in enumerate(fields)]
+    measures = [_information_in(real), _information_in(by_chance)]
+    figures = []
+    for (first, _), (second, size) in combinations(codes, 2):
+        cells = _compacted(first * size + second)
+        figures.append([measure(cells) for measure in measures])
+    information, chance = np.reshape(figures, (-1, 2)).T
+    return information, chance
 
 
-def _codes(ids: NDArray[np.int32], scales: NDArray[np.float32]) -> tuple[NDArray[np.int64], int]:
-    """A field's features numbered from 0, and their count. A number that scales an embedding is bucketed."""
-    if np.ptp(scales):
+def _relabelled(outcomes: Outcomes, random: np.random.Generator) -> Outcomes:
+    """As many impressions were logged in each row, and weigh as much, but their clicks fall at random."""
+    loss = Loss.of(outcomes)
+    logged_clicks = random.binomial(outcomes.logged.astype(np.int64), outcomes.logged_clicks.sum() / outcomes.logged.sum())
+    clicks = logged_clicks / loss.per_click
+    non_clicks = (outcomes.logged - logged_clicks) / loss.per_non_click
+    return Outcomes(clicks, clicks + non_clicks, logged_clicks, outcomes.logged)
+
+
+def _information_in(outcomes: Outcomes) -> Callable[[Integers], float]:
+    """H(Y) − H(Y | X), for each row's cell X. Only cells with both classes add to the second."""
+    weights = outcomes.weights.astype(np.float64)
+    clicked = np.flatnonzero(outcomes.clicks)
+    click_weights = outcomes.clicks[clicked].astype(np.float64)
+    whole = entropy(outcomes.click_rate)
+    total = weights.sum()
+
+    def information(cells: Integers) -> float:
+        clicks = np.bincount(cells[clicked], click_weights)
+        having = np.flatnonzero(clicks)
+        impressions = np.bincount(cells, weights)[having]
+        rates = clicks[having] / impressions
+        if_clicked, if_not = losses(rates)
+        return max(whole - float(impressions @ (rates * if_clicked + (1 - rates) * if_not) / total), 0.0)
+
+    return information
+
+
+def _codes(encoded: Encoded, place: int, field: Field, random: np.random.Generator) -> tuple[Integers, int]:
+    """A field's features numbered from 0, and their count.
+
+    A number that scales an embedding is bucketed, and a list stands for one of its members, drawn at random.
+    """
+    if field.transform == "scale" and encoded.weights is not None:
+        scales = encoded.weights[:, place]
         edges = np.quantile(scales, np.arange(1, SCALE_BUCKETS) / SCALE_BUCKETS)
         return np.searchsorted(edges, scales) + np.searchsorted(edges, scales, "right"), 2 * SCALE_BUCKETS
+    ids = encoded.ids[:, place].copy()
+    if field.is_list and encoded.tails is not None:
+        lengths = encoded.tails.lengths
+        starts = encoded.tails.row_starts()[:-1] + lengths[:, :place].sum(1)
+        members = random.integers(-1, lengths[:, place])
+        ids[members >= 0] = encoded.tails.ids[(starts + members)[members >= 0]]
     distinct, codes = np.unique(ids, return_inverse=True)
     return codes, len(distinct)
 
 
-def _count(cells: NDArray[np.int64], outcomes: NDArray[np.uint8]) -> NDArray[np.int64]:
-    """Rows by [label, shuffled label, cell]."""
-    if (size := int(cells.max()) + 1) > len(cells):  # most cells are empty, so number those that are not
-        keys = np.sort(4 * cells + outcomes)
-        cells, outcomes = np.cumsum(np.diff(keys >> 2, prepend=keys[0] >> 2) > 0), (keys & 3).astype(np.uint8)
-        size = int(cells[-1]) + 1
-    return np.bincount(outcomes.astype(np.int64) * size + cells, minlength=4 * size).reshape(2, 2, size)
+def _compacted(cells: Integers) -> Integers:
+    """Where most cells are empty, those that are not are numbered. Sorting packed keys is the quickest way."""
+    if cells.max() < len(cells):
+        return cells
+    bits = len(cells).bit_length()
+    keys = np.sort(cells << bits | np.arange(len(cells)))
+    numbers = np.empty_like(cells)
+    numbers[keys & (1 << bits) - 1] = np.cumsum(np.diff(keys >> bits, prepend=keys[0] >> bits) > 0)
+    return numbers
 
 
-def learned_strength(model: Model, rows: Rows) -> Figures:
+def learned_strength(model: Model, sample: Examples) -> Figures:
     """The mean size of each pair's term in the logit; for FwFM, of r_kl ⟨v_i, v_j⟩."""
-    count, n = rows.ids.shape
-    total, step = np.zeros(n * (n - 1) // 2), TERMS_AT_ONCE // n**2
-    for start in range(0, count, step):
-        scales = rows.scales[start : start + step] if model.vocabulary.weighted else None
-        pairs = model.scorer.terms(
-            Encoded(np.arange(n, dtype=np.int32), rows.ids[start : start + step], scales)
-        ).pairs
-        total += np.abs(pairs).sum(0, np.float64)
-    return np.asarray(total / count)
+    n = len(model.manifest.fields)
+    total = np.zeros(n * (n - 1) // 2)
+    for batch in sample.split(TERMS_AT_ONCE // n**2):
+        total += batch.outcomes.weights.astype(np.float32) @ np.abs(model.scorer.terms(batch.encoded).pairs)
+    return np.asarray(total / sample.outcomes.weights.sum())
 
 
 def pair_weights(folder: Path) -> Figures | None:

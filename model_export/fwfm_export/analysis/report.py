@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fwfm.encoding.encoded import Encoded, Integers
 from fwfm.metrics import measure
 from fwfm.model.model import Model
 from fwfm.outcomes import Outcomes
 from fwfm_export import scoring
 from fwfm_export.analysis import curves, interactions
 from fwfm_export.analysis.page import render
-from fwfm_export.analysis.sample import Rows, Sampler
+from fwfm_export.analysis.sample import Sampler
+from fwfm_export.examples import Examples
 from fwfm_export.data import Paths, Table
 from fwfm_export.data.outcomes import OutcomeReader
 from fwfm_export.data.output import whole_or_absent
@@ -40,14 +42,14 @@ def report(
     if out is not None:
         scoring.refuse_to_replace(Path(out), bundle, table)
     outcomes, probabilities, sample = _read(model, table)
-    log.info("scored %d rows; measuring pairs of fields on %d of them", len(outcomes), len(sample.labels))
+    log.info("scored %d rows; measuring pairs of fields on %d of them", len(outcomes), len(sample))
     manifest = model.manifest
     numbers = {
         "version": manifest.version,
         "model": manifest.model,
         "metrics": measure(outcomes, probabilities).model_dump(),
         "clicks": round(outcomes.clicks.sum().item()),
-        "sample_rows": len(sample.labels),
+        "sample_rows": len(sample),
         **_pairs(model, Path(bundle), sample),
         "fields": _fields(model, sample),
         "calibration": curves.calibration(outcomes, probabilities),
@@ -60,19 +62,22 @@ def report(
     return numbers
 
 
-def _read(model: Model, table: Table) -> tuple[Outcomes, NDArray[np.float32], Rows]:
+def _read(model: Model, table: Table) -> tuple[Outcomes, NDArray[np.float32], Examples]:
     size = min(max(PAIR_BUDGET // len(model.manifest.fields) ** 2, FEWEST_SAMPLED), MOST_SAMPLED)
     sampler = Sampler(model.vocabulary, size)
     reader = OutcomeReader(outcome_columns(model, table), table.options.sampled_at)
     probabilities = []
     for batch, scores in scoring.scored(model, table, reader.columns.names, fields=reader.columns.amounts):
-        sampler.add(batch, (reader.add(batch) > 0).astype(np.uint8))
+        reader.add(batch)
+        sampler.add(batch)
         probabilities.append(scores)
-    return reader.outcomes(table), np.concatenate(probabilities), sampler.rows()
+    outcomes = reader.outcomes(table)
+    rows, encoded = sampler.sample()
+    return outcomes, np.concatenate(probabilities), Examples(encoded, outcomes[rows])
 
 
-def _pairs(model: Model, bundle: Path, sample: Rows) -> dict[str, Any]:
-    information, by_chance = interactions.mutual_information(sample)
+def _pairs(model: Model, bundle: Path, sample: Examples) -> dict[str, Any]:
+    information, by_chance = interactions.mutual_information(sample, model.manifest.fields)
     strength = interactions.learned_strength(model, sample)
     learnt = {"strength": strength if strength.any() else None, "r": interactions.pair_weights(bundle)}
     beyond = np.maximum(information - by_chance, 0)
@@ -90,9 +95,9 @@ def _pairs(model: Model, bundle: Path, sample: Rows) -> dict[str, Any]:
     }
 
 
-def _fields(model: Model, sample: Rows) -> list[dict[str, Any]]:
+def _fields(model: Model, sample: Examples) -> list[dict[str, Any]]:
     vocabulary = model.vocabulary
-    shares = (sample.ids == vocabulary.offsets).mean(0).tolist()
+    shares = np.average(_at_null(sample.encoded, vocabulary.offsets), 0, sample.outcomes.weights).tolist()
     return [
         {
             "name": field.name,
@@ -102,3 +107,12 @@ def _fields(model: Model, sample: Rows) -> list[dict[str, Any]]:
         }
         for field, size, share in zip(vocabulary.fields, vocabulary.sizes, shares, strict=True)
     ]
+
+
+def _at_null(encoded: Encoded, nulls: Integers) -> NDArray[np.bool_]:
+    """[rows, n]. A list is at NULL if all its members are."""
+    at_null = np.asarray(encoded.ids == nulls)
+    if encoded.tails is not None:
+        cells = np.arange(at_null.size).repeat(encoded.tails.lengths.ravel())
+        at_null.flat[cells[~np.isin(encoded.tails.ids, nulls)]] = False
+    return at_null

@@ -1,50 +1,43 @@
 """A uniform sample of a stream of rows, in bounded memory."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from fwfm.encoding.encoded import Floats, Ids
+from fwfm.encoding.encoded import Encoded, Integers, join
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm_export.data import Batch
-
-
-@dataclass(frozen=True)
-class Rows:
-    ids: Ids  # [rows, fields]
-    scales: Floats  # likewise; 1 for all but "scale" fields
-    labels: NDArray[np.uint8]
 
 
 class Sampler:
     """Keeps the `size` rows that draw the lowest random keys, and encodes few others."""
 
     def __init__(self, vocabulary: Vocabulary, size: int) -> None:
-        self._vocabulary, self._size = vocabulary, size
+        self._vocabulary = vocabulary
+        self._size = size
         self._random = np.random.default_rng(0)
         self._cutoff = 1.0
-        self._parts: list[tuple[NDArray[Any], ...]] = []
+        self._seen = 0
+        self._keys = np.empty(0)
+        self._rows = np.empty(0, np.int64)
+        self._parts: list[Encoded] = []
 
-    def add(self, batch: Batch, labels: NDArray[np.uint8]) -> None:
-        keys = self._random.random(len(labels))
+    def add(self, batch: Batch) -> None:
+        keys = self._random.random(len(batch.frame))
         wanted = keys < self._cutoff
-        fields = self._vocabulary.fields
-        encoded = self._vocabulary.encode(
-            {field.name: batch.frame[field.name].filter(wanted) for field in fields}
-        )
-        scales = np.ones_like(encoded.ids, np.float32) if encoded.weights is None else encoded.weights
-        self._parts.append((keys[wanted], encoded.ids, scales, labels[wanted]))
-        if sum(len(part[0]) for part in self._parts) > 1.5 * self._size:
-            self.rows()
+        if wanted.any():
+            names = [field.name for field in self._vocabulary.fields]
+            self._parts.append(self._vocabulary.encode({name: batch.frame[name].filter(wanted) for name in names}))
+            self._keys = np.append(self._keys, keys[wanted])
+            self._rows = np.append(self._rows, self._seen + np.flatnonzero(wanted))
+        self._seen += len(keys)
+        if len(self._keys) > 1.5 * self._size:
+            self.sample()
 
-    def rows(self) -> Rows:
-        keys, *columns = (np.concatenate(each) for each in zip(*self._parts, strict=True))
-        self._parts.clear()
-        lowest = np.argsort(keys)[: self._size]
-        if len(keys) > self._size:
-            self._cutoff = keys[lowest[-1]]
-        columns = [column[lowest] for column in columns]
-        self._parts.append((keys[lowest], *columns))
-        return Rows(*columns)
+    def sample(self) -> tuple[Integers, Encoded]:
+        """The rows' numbers in the stream, and the rows."""
+        lowest = np.argsort(self._keys)[: self._size]
+        if len(self._keys) > self._size:
+            self._cutoff = self._keys[lowest[-1]]
+        self._keys = self._keys[lowest]
+        self._rows = self._rows[lowest]
+        self._parts = [join(self._parts).take(lowest)]
+        return self._rows, self._parts[0]

@@ -37,6 +37,11 @@ class Loss:
         clicks = self.per_click * outcomes.clicks
         return clicks, clicks + self.per_non_click * outcomes.non_clicks
 
+    def total(self, logits: Figures, outcomes: Outcomes) -> float:
+        clicks, impressions = self.targets(outcomes)
+        shifted = logits + self.offset
+        return float(impressions @ np.logaddexp(0, shifted) - clicks @ shifted)
+
     def derivatives(self, logits: Figures, outcomes: Outcomes) -> tuple[Figures, Figures]:
         """Each row's surplus of clicks over those predicted, and its curvature.
 

@@ -5,7 +5,7 @@ its evidence times its field's curvature. One number for each feature is so all 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,8 @@ LEAST_OWN_EFFECT = 0.15  # the deviation in the logit that a new feature is allo
 RIDGE = 1e-6  # bounds the weights that such an effect may take
 LEAST_STEPS = 32
 SMALLEST_BATCH, LARGEST_BATCH = 16, 2048
+LONGEST_STEP = 1.0  # of one feature, in the logit; Newton overshoots from afar
+STEP_SHARES = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 0)
 BLOCK_ROWS = 1 << 20
 CLICKS_AT_ONCE = 4  # a row that counts more is learnt in several steps
 
@@ -33,7 +35,7 @@ CLICKS_AT_ONCE = 4  # a row that counts more is learnt in several steps
 class Geometry:
     """How the loss curves, for each unit of evidence, in n fields of W weights a feature.
 
-    bases       [n, W, W]  a feature's weights are its coordinates times these, which all have prior variance 1
+    bases       [n, W, W]  turn a feature's coordinates, of prior variance 1, into its weights
     curvatures  [n, W]     along each coordinate
     dense                  for each of the network's dense weights: summed, over `evidence`
     own_variances [n]      the prior variance of a feature's own effect on the logit
@@ -98,25 +100,24 @@ def measure_geometry(checkpoint: Checkpoint, stored: StoredExamples, loss: Loss)
 class Filter:
     """Changes a checkpoint's weights and evidence in place, but not its bias."""
 
-    def __init__(self, checkpoint: Checkpoint, geometry: Geometry, loss: Loss, firmness: Figures) -> None:
-        """`firmness` [m] is the share of each feature's precision, prior included, that still holds."""
+    def __init__(self, checkpoint: Checkpoint, geometry: Geometry, loss: Loss, priors: Figures) -> None:
+        """`priors` [m] scales each feature's prior precision."""
         self._checkpoint = checkpoint
         self._geometry = geometry
         self._loss = loss
         self._ends = torch.tensor(checkpoint.vocabulary.sizes).cumsum(0)
-        self._total_evidence = total_evidence(checkpoint)
-        self._firmness = torch.from_numpy(firmness).float()
-        self._evidence = torch.from_numpy(checkpoint.evidence * firmness)
+        self._priors = torch.from_numpy(priors).float()
+        self._evidence = torch.from_numpy(checkpoint.evidence)
         self._coordinates = torch.zeros(checkpoint.vocabulary.size, checkpoint.variances.shape[1])
         self._dense = dense_weights(checkpoint.network)
         self._dense_squares = [each.clone() for each in geometry.dense]
         self._squared_evidence = geometry.evidence
+        # Each field has all the evidence, unless it is a list or has forgotten some.
+        self._total_evidence = np.add.reduceat(checkpoint.evidence, checkpoint.vocabulary.offsets).max()
 
-    def learn(self, stored: StoredExamples, shift: float, evidence_per_row: float) -> None:
+    def learn(self, stored: StoredExamples, shift: float) -> None:
         """`shift` is added to every logit, so that the features are not blamed for the level."""
-        # All fields step at once, so a batch must be small beside what the model knows.
-        safe_size = self._total_evidence / evidence_per_row / (2 * self._checkpoint.network.fields)
-        for batch in _batches(stored, safe_size, self._checkpoint.options.seed):
+        for batch in _batches(stored, self._checkpoint.options.seed):
             self._step(batch, shift)
         self._fold()
 
@@ -124,25 +125,45 @@ class Filter:
         cells = Cells.of(batch.encoded)
         touched, uses = torch.unique(cells.ids, return_inverse=True)
         coordinates = self._coordinates[touched].requires_grad_()
-        changes = cells.pool(torch.nn.functional.embedding(uses, coordinates)) @ self._geometry.bases
-        logits = _logits(self._checkpoint.network, cells, changes)
-        surplus, curvature = self._loss.derivatives(logits.detach().double().numpy() + shift, batch.outcomes)
-        pull, *dense_pulls = torch.autograd.grad(
-            logits, [coordinates, *self._dense], torch.from_numpy(surplus).float()
-        )
+        weights = [coordinates, *self._dense]
 
-        self._evidence[touched] += torch.bincount(uses.flatten(), by_use(cells, curvature, 2))
+        def score() -> Tensor:
+            changes = cells.pool(torch.nn.functional.embedding(uses, coordinates)) @ self._geometry.bases
+            return _logits(self._checkpoint.network, cells, changes).double() + shift
+
+        logits = score()
+        surplus, curvature = self._loss.derivatives(logits.detach().numpy(), batch.outcomes)
+        pulls = torch.autograd.grad(logits, weights, torch.from_numpy(surplus))
+
         curvatures = self._geometry.curvatures[torch.bucketize(touched, self._ends, right=True)]
-        step = pull / (self._firmness[touched, None] + self._evidence[touched, None].float() * curvatures)
-        reach = (curvatures * step.square()).sum(1, keepdim=True).sqrt()  # in the logit
-        self._coordinates[touched] += step / reach.clamp(min=1)  # Newton overshoots from afar
+        earlier = self._priors[touched, None] + self._evidence[touched, None].float() * curvatures
+        gained = torch.bincount(uses.flatten(), by_use(cells, curvature, 2))
+        self._evidence[touched] += gained
+        step = pulls[0] / (earlier + gained[:, None].float() * curvatures)
+        step /= (curvatures * step.square()).sum(1, keepdim=True).sqrt().clamp(min=LONGEST_STEP) / LONGEST_STEP
+        steps = [step, *self._dense_steps(pulls[1:], curvature.sum())]
 
-        self._total_evidence += curvature.sum()
-        self._squared_evidence += curvature.sum()
-        prior = DENSE_L2 * (self._checkpoint.options.l2 or 1)
-        for weights, each, squares in zip(self._dense, dense_pulls, self._dense_squares, strict=True):
-            squares += each.square()
-            weights.data += each / (prior + squares * (self._total_evidence / self._squared_evidence))
+        # All fields step at once, and may overshoot together: then half the step is taken back, and so on.
+        allowed = self._loss.total(logits.detach().numpy(), batch.outcomes)
+        strain = float((earlier * step.square()).sum()) / 2
+        taken = 0.0
+        with torch.no_grad():
+            for share in STEP_SHARES:
+                for each, change in zip(weights, steps, strict=True):
+                    each.add_(change, alpha=share - taken)
+                taken = share
+                if self._loss.total(score().numpy(), batch.outcomes) + share**2 * strain <= allowed:
+                    break
+            self._coordinates[touched] = coordinates
+
+    def _dense_steps(self, pulls: Sequence[Tensor], evidence: float) -> Iterator[Tensor]:
+        """Their curvature is measured as the pass goes, since a new feature can raise it at once."""
+        self._total_evidence += evidence
+        self._squared_evidence += evidence
+        prior = DENSE_L2 * max(self._checkpoint.options.l2 or 0, 1)
+        for pull, squares in zip(pulls, self._dense_squares, strict=True):
+            squares += pull.square()
+            yield pull / (prior + squares * (self._total_evidence / self._squared_evidence))
 
     def _fold(self) -> None:
         checkpoint = self._checkpoint
@@ -153,12 +174,6 @@ class Filter:
         tables = checkpoint.network.tables.values()
         for table, change in zip(tables, changes.split([each.shape[1] for each in tables], 1), strict=True):  # type: ignore[no-untyped-call]
             table += change
-        checkpoint.evidence = self._evidence.numpy()
-
-
-def total_evidence(checkpoint: Checkpoint) -> float:
-    """Of all rows: a field has it all, unless it is a list or has forgotten some."""
-    return float(np.add.reduceat(checkpoint.evidence, checkpoint.vocabulary.offsets).max())
 
 
 def by_use(cells: Cells, amounts: Figures, power: int) -> Tensor:
@@ -170,12 +185,11 @@ def by_use(cells: Cells, amounts: Figures, power: int) -> Tensor:
     return by_cell if cells.tail_cells is None else torch.cat([by_cell, by_cell[cells.tail_cells]])
 
 
-def _batches(stored: StoredExamples, safe_size: float, seed: int) -> Iterator[Examples]:
+def _batches(stored: StoredExamples, seed: int) -> Iterator[Examples]:
     random = np.random.default_rng(seed)
     for block in stored.batches(BLOCK_ROWS, random):
         pieces = np.ceil(block.outcomes.logged_clicks / CLICKS_AT_ONCE).clip(1, LEAST_STEPS).astype(np.int64)
         if pieces.max() > 1:
             divided = Examples(block.encoded, block.outcomes.scaled(1 / pieces))
             block = divided.take(random.permutation(np.arange(len(block)).repeat(pieces)))
-        size = min(len(block) / LEAST_STEPS, safe_size)
-        yield from block.split(int(np.clip(size, SMALLEST_BATCH, LARGEST_BATCH)))
+        yield from block.split(int(np.clip(len(block) / LEAST_STEPS, SMALLEST_BATCH, LARGEST_BATCH)))

@@ -18,7 +18,9 @@ from fwfm_export.updating.level import unexplained_variance
 SUMMED_ROWS = 8192
 NEWCOMER_EVIDENCE = 10  # with less in the new rows, an unknown feature cannot sway the others
 SHIFT_PRECISION = 4.0  # keeps the level of a few rows finite
-LEAST_KEPT = 0.1  # of the new rows' evidence: what a surprised feature keeps of its old
+CHANGED = 4  # standard errors; more than for the level, since so many features are tested
+LOOSEST_PRIOR = 0.2
+LEAST_KEPT = 0.25  # of the new rows' evidence: what a surprised feature keeps of its old
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,12 @@ def learn(checkpoint: Checkpoint, scored: Scored) -> None:
     # A feature that the rows contradict beyond chance has changed, so its old evidence counts for less.
     evidence = by_feature(curvature, 2)
     precision = checkpoint.evidence + 1 / geometry.own_variances.repeat(checkpoint.vocabulary.sizes)
-    change = unexplained_variance(by_feature(surplus, 1), evidence, 1 / precision)
-    least = np.where(scored.newcomers, 0, np.minimum(LEAST_KEPT * evidence / precision, 1))
-    firmness = np.maximum(1 / (1 + precision * change), least)
-    Filter(checkpoint, geometry, loss, firmness).learn(stored, shift, curvature.mean() + 1e-30)
+    change = unexplained_variance(by_feature(surplus, 1), evidence, 1 / precision, CHANGED)
+    firmness = 1 / (1 + precision * change)
+    least = np.minimum(LEAST_KEPT * evidence, checkpoint.evidence)
+    checkpoint.evidence = np.maximum(firmness * checkpoint.evidence, least)
+    priors = np.where(scored.newcomers, np.maximum(firmness, LOOSEST_PRIOR), 1)
+    Filter(checkpoint, geometry, loss, priors).learn(stored, shift)
 
 
 def sum_by_feature(stored: StoredExamples, amounts: Figures, power: int, features: int) -> Figures:

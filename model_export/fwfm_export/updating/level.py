@@ -23,12 +23,12 @@ MISSED_CLICKS = 4  # to have none where so many were due is an outage
 NO_CLICKS = "no clicks"
 
 
-def unexplained_variance(surplus: Figures, evidence: Figures, variance: Figures) -> Figures:
+def unexplained_variance(surplus: Figures, evidence: Figures, variance: Figures, errors: float = SURPRISING) -> Figures:
     """The variance that a logit must have had, beyond `variance`, for rows to give it this surplus."""
     evidence = np.maximum(evidence, 1e-12)
-    beyond_chance = (surplus / evidence) ** 2 - SURPRISING**2 * (1 / evidence + variance)
+    beyond_chance = (surplus / evidence) ** 2 - errors**2 * (1 / evidence + variance)
     # With few clicks, chance is too skewed for this test.
-    return np.where(evidence + np.maximum(surplus, 0) >= SURPRISING**2, beyond_chance.clip(0, 1), 0)
+    return np.where(evidence + np.maximum(surplus, 0) >= errors**2, beyond_chance.clip(0, 1), 0)
 
 
 class Level(NamedTuple):
@@ -80,7 +80,7 @@ def _holding(times: Figures, outcomes: Outcomes, clicks: float) -> np.ndarray:
         return np.ones(len(times), bool)
     clicked = np.flatnonzero(outcomes.logged_clicks)
     clicked = clicked[np.argsort(-times[clicked])]
-    last = np.searchsorted(outcomes.logged_clicks[clicked].cumsum(), clicks)
+    last = int(np.searchsorted(outcomes.logged_clicks[clicked].cumsum(), clicks))
     return np.asarray(times >= times[clicked[min(last, len(clicked) - 1)]])
 
 
