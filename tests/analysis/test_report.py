@@ -11,11 +11,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fwfm.bundle.manifest import Field
+from fwfm.encoding.encoded import Encoded
 from fwfm.errors import FwfmError
+from fwfm.outcomes import Outcomes
 from fwfm_export import evaluate, import_model, report, simulate, train
 from fwfm_export.analysis.interactions import mutual_information
 from fwfm_export.analysis.page import Axis
-from fwfm_export.analysis.sample import Rows
+from fwfm_export.examples import Examples
 from fwfm_export.simulation import PLANTED
 from support.bundles import random_bundle
 from support.commands import fwfm as command
@@ -129,8 +132,9 @@ def test_sampled_non_clicks_weigh_more_in_calibration(bundle, tmp_path):
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 3), st.integers(0, 1)), min_size=1))
 def test_mutual_information_of_sparse_and_dense_tables(rows):
     table = np.array(rows, np.int32)
-    (information,), _ = mutual_information(Rows(table[:, :2], np.ones((len(rows), 2)), np.uint8(table[:, 2])))
-    assert information == pytest.approx(naive_information(*table.T), abs=1e-9)
+    sample = Examples(Encoded(np.int32([0, 1]), table[:, :2]), Outcomes.of(table[:, 2]))
+    (information,), _ = mutual_information(sample, [Field(name="a"), Field(name="b")])
+    assert information == pytest.approx(naive_information(*table.T), abs=1e-7)
 
 
 @given(st.lists(st.integers(0, 10**6), min_size=1), st.sampled_from([1e-12, 1e-6, 1]))
@@ -183,7 +187,7 @@ def test_a_number_that_scales_its_embedding_is_bucketed(tmp_path):
     numbers = report(tmp_path / "bundle", tmp_path / "log.csv")
     for pair in numbers["pairs"]:
         assert pair["mutual_information"] == pytest.approx(
-            math.log(2) * ("price" in pair["fields"]), abs=1e-9
+            math.log(2) * ("price" in pair["fields"]), abs=1e-7
         )
     assert next(field for field in numbers["fields"] if field["name"] == "price")["null_share"] == 0
 

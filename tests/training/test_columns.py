@@ -73,8 +73,9 @@ def test_training_gives_each_row_the_ids_that_serving_gives_it(odd, tmp_path, mo
     monkeypatch.setattr(files, "BLOCK", 100_000)
     odd.write_csv(tmp_path / "log.csv")
     with open_dataset(tmp_path / "log.csv", None, tmp_path / "log.csv", read_options({}), None) as dataset:
-        (batch,) = dataset.test.batches(ROWS)
-        ids, labels = batch.encoded.ids.T, batch.outcomes.clicks
+        batches = list(dataset.test.examples(dataset.vocabulary, dataset.test.all))
+        ids = np.concatenate([batch.encoded.ids for batch in batches]).T
+        labels = np.concatenate([batch.outcomes.clicks for batch in batches])
     served = dataset.vocabulary.encode(odd.select(field.name for field in dataset.vocabulary.fields))
     assert (served.ids == ids.T).all() and (labels == odd["click"].to_numpy()).all()
 

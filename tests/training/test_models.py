@@ -83,7 +83,7 @@ def rows(clicks):
 
 
 def random_network(name, dataset):
-    network = build_network(dataset, read_options({"dim": K} | MODELS[name][0]))
+    network = build_network(dataset.vocabulary, read_options({"dim": K} | MODELS[name][0]))
     random = torch.Generator().manual_seed(0)
     for weights in network.weights().values():
         weights.data.normal_(0, 0.5, generator=random)
@@ -144,7 +144,7 @@ def test_calibration_multiplies_every_term_by_the_slope(name, dataset, rows):
 def test_a_model_too_large_for_memory_is_refused(dataset, monkeypatch):
     monkeypatch.setattr("os.sysconf", lambda name: 100)
     with pytest.raises(FwfmError, match="raise --min-count"):
-        build_network(dataset, read_options({"model": "ffm"}))
+        build_network(dataset.vocabulary, read_options({"model": "ffm"}))
 
 
 def test_one_field_is_enough_for_all_but_the_pair_models(clicks, train):

@@ -143,7 +143,7 @@ def test_an_interrupt_before_the_first_validation_keeps_what_was_learnt(clicks, 
 
     monkeypatch.setattr(Learner, "step", interrupted)
     trained, _ = train(clicks, test=clicks)
-    assert trained.epochs == 1 and trained.test.auc > 0.55
+    assert trained.interrupted and trained.epochs == 1 and trained.test.auc > 0.55
 
 
 def test_ctrl_c_keeps_the_best_model_and_no_scratch_file(long_log, tmp_path):
@@ -155,9 +155,10 @@ def test_ctrl_c_keeps_the_best_model_and_no_scratch_file(long_log, tmp_path):
         next(line for line in process.stderr if line.startswith("epoch 2"))
         process.send_signal(signal.SIGINT)
         printed, log = process.communicate()
-    assert process.returncode == 0 and "interrupted" in log and "Traceback" not in log
+    assert process.returncode == 130 and "interrupted" in log and "Traceback" not in log
     assert json.loads(printed)["valid"]["auc"] > 0.65
-    assert fwfm.load(tmp_path / "bundle").manifest.training.history
+    training = fwfm.load(tmp_path / "bundle").manifest.training
+    assert training.history and training.interrupted
     assert not list(scratch.iterdir())
 
 

@@ -6,24 +6,22 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
 from fwfm.bundle import files
-from fwfm.encoding.encoded import Encoded, Integers
-from fwfm.model.model import Model
-from fwfm_export.examples import Examples
-from fwfm.outcomes import Outcomes
-from fwfm.metrics import entropy, losses
 from fwfm.bundle.manifest import Field
+from fwfm.encoding.encoded import Encoded, Integers
+from fwfm.metrics import entropy, losses
+from fwfm.model.model import Model
+from fwfm.outcomes import Outcomes
+from fwfm_export.examples import Examples
 from fwfm_export.training.loss import Figures, Loss
-
 
 SCALE_BUCKETS = 10
 TERMS_AT_ONCE = 1 << 22
 
 
 def mutual_information(sample: Examples, fields: Sequence[Field]) -> tuple[Figures, Figures]:
-    """MI((F_k, F_l), Y) in nats, and the same for labels drawn at random, which is what chance alone yields."""
+    """MI((F_k, F_l), Y) in nats, and the same for random labels, which is what chance alone yields."""
     random = np.random.default_rng(0)
     real = sample.outcomes
     by_chance = _relabelled(real, random)
@@ -40,7 +38,9 @@ def mutual_information(sample: Examples, fields: Sequence[Field]) -> tuple[Figur
 def _relabelled(outcomes: Outcomes, random: np.random.Generator) -> Outcomes:
     """As many impressions were logged in each row, and weigh as much, but their clicks fall at random."""
     loss = Loss.of(outcomes)
-    logged_clicks = random.binomial(outcomes.logged.astype(np.int64), outcomes.logged_clicks.sum() / outcomes.logged.sum())
+    logged_clicks = random.binomial(
+        outcomes.logged.astype(np.int64), outcomes.logged_clicks.sum() / outcomes.logged.sum()
+    )
     clicks = logged_clicks / loss.per_click
     non_clicks = (outcomes.logged - logged_clicks) / loss.per_non_click
     return Outcomes(clicks, clicks + non_clicks, logged_clicks, outcomes.logged)
@@ -85,7 +85,7 @@ def _codes(encoded: Encoded, place: int, field: Field, random: np.random.Generat
 
 
 def _compacted(cells: Integers) -> Integers:
-    """Where most cells are empty, those that are not are numbered. Sorting packed keys is the quickest way."""
+    """If most cells are empty, the others are numbered afresh. Sorting packed keys does it quickest."""
     if cells.max() < len(cells):
         return cells
     bits = len(cells).bit_length()

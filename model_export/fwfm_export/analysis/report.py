@@ -16,11 +16,11 @@ from fwfm_export import scoring
 from fwfm_export.analysis import curves, interactions
 from fwfm_export.analysis.page import render
 from fwfm_export.analysis.sample import Sampler
-from fwfm_export.examples import Examples
 from fwfm_export.data import Paths, Table
 from fwfm_export.data.outcomes import OutcomeReader
 from fwfm_export.data.output import whole_or_absent
 from fwfm_export.evaluation import outcome_columns
+from fwfm_export.examples import Examples
 
 log = logging.getLogger(__name__)
 

@@ -25,7 +25,9 @@ class Sampler:
         wanted = keys < self._cutoff
         if wanted.any():
             names = [field.name for field in self._vocabulary.fields]
-            self._parts.append(self._vocabulary.encode({name: batch.frame[name].filter(wanted) for name in names}))
+            self._parts.append(
+                self._vocabulary.encode({name: batch.frame[name].filter(wanted) for name in names})
+            )
             self._keys = np.append(self._keys, keys[wanted])
             self._rows = np.append(self._rows, self._seen + np.flatnonzero(wanted))
         self._seen += len(keys)

@@ -90,15 +90,15 @@ class OutcomeReader:
         self._impressions: list[Amounts] = []
         self._weights: list[Amounts] = []
 
-    def add(self, batch: Batch) -> Amounts:
-        """Gives its labels. It has the columns' `names`, and their `amounts` were among its fields."""
+    def add(self, batch: Batch) -> None:
+        """It has the columns' `names`, and their `amounts` were among its fields."""
         columns = self.columns
         self.rows += len(batch.frame)
         if columns.weight:
             self._weights.append(_amounts(batch, columns.weight, "a weight", whole=False))
         if not columns.impressions:
             self._clicks.append(read_labels(batch, columns.label))
-            return self._clicks[-1]
+            return
         clicks = _amounts(batch, columns.label, "a count of clicks", whole=True)
         impressions = _amounts(batch, columns.impressions, "a count of impressions", whole=True)
         if (clicks > impressions).any():
@@ -109,7 +109,6 @@ class OutcomeReader:
             )
         self._clicks.append(clicks)
         self._impressions.append(impressions)
-        return clicks
 
     def outcomes(self, table: Table) -> Outcomes:
         if not self.rows:

@@ -38,11 +38,13 @@ class Geometry:
     bases       [n, W, W]  turn a feature's coordinates, of prior variance 1, into its weights
     curvatures  [n, W]     along each coordinate
     dense                  for each of the network's dense weights: summed, over `evidence`
+    own_effects [n, W]     the change to a feature's weights that best adds 1 to all its logits
     own_variances [n]      the prior variance of a feature's own effect on the logit
     """
 
     bases: Tensor
     curvatures: Tensor
+    own_effects: Tensor
     own_variances: Figures
     dense: list[Tensor]
     evidence: float
@@ -55,7 +57,7 @@ def dense_weights(network: Network) -> list[Tensor]:
 def _logits(network: Network, cells: Cells, changes: Tensor) -> Tensor:
     """With `changes` [n, b, W] added to the cells' weights."""
     rows = network.pooled(cells)
-    parts = changes.split([each.shape[2] for each in rows.values()], 2)  # type: ignore[no-untyped-call]
+    parts = torch.split(changes, [each.shape[2] for each in rows.values()], 2)
     return network.logits({name: each + part for (name, each), part in zip(rows.items(), parts, strict=True)})
 
 
@@ -84,7 +86,7 @@ def measure_geometry(checkpoint: Checkpoint, stored: StoredExamples, loss: Loss)
     moments /= evidence
     means /= evidence
 
-    own_effects = torch.linalg.solve(moments + RIDGE * torch.eye(width), means)  # add 1 to every logit
+    own_effects = torch.linalg.solve(moments + RIDGE * torch.eye(width), means)
     priors = (
         torch.from_numpy(checkpoint.variances).diag_embed()
         + LEAST_OWN_EFFECT**2 * own_effects @ own_effects.mT
@@ -93,7 +95,12 @@ def measure_geometry(checkpoint: Checkpoint, stored: StoredExamples, loss: Loss)
     curvatures, axes = torch.linalg.eigh(roots.mT @ moments @ roots)
     own_variances = (means.mT @ priors @ means).flatten().numpy().clip(min=RIDGE)
     return Geometry(
-        (roots @ axes).mT.float(), curvatures.clamp(min=0).float(), own_variances, squares, evidence
+        (roots @ axes).mT.float(),
+        curvatures.clamp(min=0).float(),
+        own_effects.flatten(1).float(),
+        own_variances,
+        squares,
+        evidence,
     )
 
 
@@ -119,7 +126,9 @@ class Filter:
         """`shift` is added to every logit, so that the features are not blamed for the level."""
         for batch in _batches(stored, self._checkpoint.options.seed):
             self._step(batch, shift)
-        self._fold()
+        by_field = torch.split(self._coordinates, list(self._checkpoint.vocabulary.sizes))
+        changes = [each @ basis for each, basis in zip(by_field, self._geometry.bases, strict=True)]
+        add_to_tables(self._checkpoint.network, torch.cat(changes))
 
     def _step(self, batch: Examples, shift: float) -> None:
         cells = Cells.of(batch.encoded)
@@ -140,7 +149,9 @@ class Filter:
         gained = torch.bincount(uses.flatten(), by_use(cells, curvature, 2))
         self._evidence[touched] += gained
         step = pulls[0] / (earlier + gained[:, None].float() * curvatures)
-        step /= (curvatures * step.square()).sum(1, keepdim=True).sqrt().clamp(min=LONGEST_STEP) / LONGEST_STEP
+        step /= (curvatures * step.square()).sum(1, keepdim=True).sqrt().clamp(
+            min=LONGEST_STEP
+        ) / LONGEST_STEP
         steps = [step, *self._dense_steps(pulls[1:], curvature.sum())]
 
         # All fields step at once, and may overshoot together: then half the step is taken back, and so on.
@@ -165,15 +176,14 @@ class Filter:
             squares += pull.square()
             yield pull / (prior + squares * (self._total_evidence / self._squared_evidence))
 
-    def _fold(self) -> None:
-        checkpoint = self._checkpoint
-        by_field = self._coordinates.split(checkpoint.vocabulary.sizes)  # type: ignore[no-untyped-call]
-        changes = torch.cat(
-            [each @ basis for each, basis in zip(by_field, self._geometry.bases, strict=True)]
-        )
-        tables = checkpoint.network.tables.values()
-        for table, change in zip(tables, changes.split([each.shape[1] for each in tables], 1), strict=True):  # type: ignore[no-untyped-call]
-            table += change
+
+def add_to_tables(network: Network, changes: Tensor) -> None:
+    """`changes` is [m, W]."""
+    tables = network.tables.values()
+    for table, change in zip(
+        tables, torch.split(changes, [each.shape[1] for each in tables], 1), strict=True
+    ):
+        table += change
 
 
 def by_use(cells: Cells, amounts: Figures, power: int) -> Tensor:

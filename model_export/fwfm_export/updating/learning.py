@@ -12,8 +12,8 @@ from fwfm_export.networks.cells import Cells
 from fwfm_export.training.calibration import fit_shift, stored_logits
 from fwfm_export.training.checkpoint import Checkpoint
 from fwfm_export.training.loss import Figures, Loss
-from fwfm_export.updating.kalman import Filter, by_use, measure_geometry
-from fwfm_export.updating.level import unexplained_variance
+from fwfm_export.updating.kalman import Filter, Geometry, add_to_tables, by_use, measure_geometry
+from fwfm_export.updating.level import level_variance, unexplained_variance
 
 SUMMED_ROWS = 8192
 NEWCOMER_EVIDENCE = 10  # with less in the new rows, an unknown feature cannot sway the others
@@ -46,32 +46,55 @@ def score_rows(checkpoint: Checkpoint, stored: StoredExamples) -> Scored:
 
 
 def learn(checkpoint: Checkpoint, scored: Scored) -> None:
-    """Changes all weights but the bias."""
+    """Changes all weights but the bias. The rows are learnt as if that had been set to suit them."""
     stored, familiar = scored.stored, scored.familiar
     loss = Loss.of(stored.outcomes)
+    geometry = measure_geometry(checkpoint, stored, loss)
+    precision = checkpoint.evidence + 1 / geometry.own_variances.repeat(checkpoint.vocabulary.sizes)
     shift = fit_shift(scored.logits[familiar], stored.outcomes[familiar], SHIFT_PRECISION)
     surplus, curvature = loss.derivatives(scored.logits + shift, stored.outcomes)
-    geometry = measure_geometry(checkpoint, stored, loss)
 
     def by_feature(amounts: Figures, power: int) -> Figures:
         """A newcomer's sum is over all its rows, and any other feature's over its familiar ones."""
         size = checkpoint.vocabulary.size
         sums = sum_by_feature(stored, amounts * familiar, power, size)
-        return (
-            sums
-            if familiar.all()
-            else np.where(scored.newcomers, sum_by_feature(stored, amounts, power, size), sums)
-        )
+        if scored.newcomers.any():
+            sums[scored.newcomers] = sum_by_feature(stored, amounts, power, size)[scored.newcomers]
+        return sums
+
+    evidence = by_feature(curvature, 2)
+    shift -= _blame_period(checkpoint, geometry, shift, np.where(scored.newcomers, 0, evidence), precision)
 
     # A feature that the rows contradict beyond chance has changed, so its old evidence counts for less.
-    evidence = by_feature(curvature, 2)
-    precision = checkpoint.evidence + 1 / geometry.own_variances.repeat(checkpoint.vocabulary.sizes)
     change = unexplained_variance(by_feature(surplus, 1), evidence, 1 / precision, CHANGED)
     firmness = 1 / (1 + precision * change)
     least = np.minimum(LEAST_KEPT * evidence, checkpoint.evidence)
     checkpoint.evidence = np.maximum(firmness * checkpoint.evidence, least)
     priors = np.where(scored.newcomers, np.maximum(firmness, LOOSEST_PRIOR), 1)
     Filter(checkpoint, geometry, loss, priors).learn(stored, shift)
+
+
+def _blame_period(
+    checkpoint: Checkpoint, geometry: Geometry, shift: float, evidence: Figures, precision: Figures
+) -> float:
+    """Gives a share of `shift` to the features that mark these rows out, and says how much that came to.
+
+    An hour's rows all have that hour. If the level took the whole shift, its effect could never be mended.
+    """
+    vocabulary = checkpoint.vocabulary
+
+    def by_field(amounts: Figures) -> Figures:
+        return np.add.reduceat(amounts, vocabulary.offsets).repeat(vocabulary.sizes) + 1e-12
+
+    totals = by_field(evidence)
+    excess = np.maximum(evidence / totals - checkpoint.evidence / by_field(checkpoint.evidence), 0)
+    theirs = float(excess @ (excess / precision))
+    total = totals.max()
+    the_levels = level_variance(checkpoint, shift * total, total, theirs)
+    effects = shift * excess / precision / (theirs + the_levels + 1 / total)
+    directions = geometry.own_effects.repeat_interleave(torch.tensor(vocabulary.sizes), 0)
+    add_to_tables(checkpoint.network, directions * torch.from_numpy(effects).float()[:, None])
+    return float(effects @ (evidence / totals))
 
 
 def sum_by_feature(stored: StoredExamples, amounts: Figures, power: int, features: int) -> Figures:

@@ -13,7 +13,7 @@ from fwfm_export.training.loss import Figures, Loss, sigmoid
 
 LATEST_CLICKS, LATEST_SHARE = 2000, 0.02  # the rows that set the level hold both, if they can
 FEWEST_CLICKS = 100  # that a window is halved to
-DRIFT = 0.04  # of the level between updates, as a deviation in the logit
+DRIFT = 0.025  # of the level between updates, as a deviation in the logit
 DRIFT_EVIDENCE = 50  # an update with less is taken to cover less time
 SURPRISING = 3  # standard errors
 
@@ -23,7 +23,9 @@ MISSED_CLICKS = 4  # to have none where so many were due is an outage
 NO_CLICKS = "no clicks"
 
 
-def unexplained_variance(surplus: Figures, evidence: Figures, variance: Figures, errors: float = SURPRISING) -> Figures:
+def unexplained_variance(
+    surplus: Figures, evidence: Figures, variance: Figures, errors: float = SURPRISING
+) -> Figures:
     """The variance that a logit must have had, beyond `variance`, for rows to give it this surplus."""
     evidence = np.maximum(evidence, 1e-12)
     beyond_chance = (surplus / evidence) ** 2 - errors**2 * (1 / evidence + variance)
@@ -38,13 +40,18 @@ class Level(NamedTuple):
     variance: float
 
 
+def level_variance(checkpoint: Checkpoint, surplus: float, evidence: float, others: float = 0) -> float:
+    """How far the level may be from that of rows with this surplus, where `others` may explain some of it."""
+    variance = checkpoint.memory.level_variance + DRIFT**2 * min(evidence / DRIFT_EVIDENCE, 1)
+    return variance + float(unexplained_variance(*np.array([surplus, evidence, variance + others])))
+
+
 def level_shift(checkpoint: Checkpoint, log: ClickLog, part: Part) -> Level:
     """Weighs the latest rows of `part` against the level that the model has."""
     logits, outcomes = _latest(checkpoint, log, part)
     surplus, curvature = Loss.of(outcomes).derivatives(logits, outcomes)
     evidence = curvature.sum()
-    variance = checkpoint.memory.level_variance + DRIFT**2 * min(evidence / DRIFT_EVIDENCE, 1)
-    variance += float(unexplained_variance(surplus.sum(), evidence, np.array(variance)))
+    variance = level_variance(checkpoint, surplus.sum(), evidence)
     return Level(fit_shift(logits, outcomes, 1 / variance), float(1 / (1 / variance + evidence)))
 
 
@@ -85,7 +92,7 @@ def _holding(times: Figures, outcomes: Outcomes, clicks: float) -> np.ndarray:
 
 
 def why_wild(logits: Figures, outcomes: Outcomes) -> str | None:
-    """What is too strange about some rows for one update to believe, such as bots' clicks or a broken join."""
+    """What is too strange about rows for one update to believe: bots' clicks, say, or a broken join."""
     if not len(outcomes):
         return None
     loss = Loss.of(outcomes)

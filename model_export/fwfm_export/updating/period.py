@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 # The horizon is as many impressions as `train` had, but no fewer and no more than these numbers of updates.
 SHORTEST_HORIZON, LONGEST_HORIZON = 15, 72
 SMALL_UPDATE = 250  # impressions; fewer count as a part of an update
-FADING = 0.25  # evidence falls by e to this power in one horizon
+FADING = 0.5  # evidence falls by e to this power in one horizon
 FEWEST_TRIED = 20  # clicks, and non-clicks, for a tenth of them to be held out
 
 
@@ -106,7 +106,7 @@ def _parts(log: ClickLog, random: np.random.Generator) -> list[Part]:
 
 
 def _is_disbelieved(checkpoint: Checkpoint, scored: list[Scored]) -> bool:
-    """Wild rows are not learnt, unless the last update's were wild in the same way: then the world has changed."""
+    """Wild rows are not learnt, unless the last update's were wild alike: then the market has changed."""
     logits = np.concatenate([each.logits[each.familiar] for each in scored])
     doubt = why_wild(logits, Outcomes.concatenate([each.stored.outcomes[each.familiar] for each in scored]))
     if doubt == checkpoint.memory.doubt and doubt != NO_CLICKS:
