@@ -89,7 +89,9 @@ class StoredExamples:
 
     def _read(self, piece: Piece) -> Encoded:
         def array(name: str, dtype: type = np.int32) -> NDArray[Any]:
-            return np.frombuffer(self._scratch.read(*piece[name]), dtype)
+            return np.frombuffer(
+                bytearray(self._scratch.read(*piece[name])), dtype
+            )  # torch needs it writable
 
         shape = (-1, len(self._fields))
         encoded = Encoded(self._fields, array("ids").reshape(shape))

@@ -7,7 +7,7 @@ import torch
 
 from fwfm.bundle.manifest import Metrics
 from fwfm.metrics import measure
-from fwfm.outcomes import Outcomes
+from fwfm.outcomes import Amounts, Outcomes
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.examples import Examples
 from fwfm_export.networks.base import Network
@@ -73,6 +73,12 @@ def fit_line(logits: Figures, outcomes: Outcomes) -> tuple[float, float]:
             break
     slope = max(1 + change[0], 0.05)
     return float(slope), float(change[1] + (1 - slope) * centre)
+
+
+def match_level(logits: Figures, weights: Amounts, probabilities: Figures | float) -> float:
+    """What to add to `logits` for as many predicted clicks as `probabilities` give."""
+    expected = weights * probabilities
+    return fit_shift(logits, Outcomes(expected, weights, expected, weights))
 
 
 def fit_shift(logits: Figures, outcomes: Outcomes, precision: float = 1e-6) -> float:

@@ -12,7 +12,7 @@ from fwfm_export.dataset.dataset import Dataset, by_recency
 from fwfm_export.dataset.log import ClickLog, Part
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.dataset.scratch import open_scratch
-from fwfm_export.training.calibration import calibrate, fit_shift, stored_logits
+from fwfm_export.training.calibration import calibrate, match_level, stored_logits
 from fwfm_export.training.checkpoint import Checkpoint, Memory
 from fwfm_export.training.loop import Attempt, search
 from fwfm_export.training.loss import Loss, sigmoid
@@ -26,6 +26,7 @@ from fwfm_export.updating.level import follow_level
 
 log = logging.getLogger(__name__)
 
+LEVEL_SAMPLE = 200_000  # impressions
 UNKNOWN_LEVEL = 1.0  # a variance of the logit, so wide that the latest rows alone decide
 
 
@@ -99,12 +100,21 @@ def _with_held_out(checkpoint: Checkpoint, source: ClickLog, held_out: Part) -> 
             scratch, examples, len(held_out), np.random.default_rng(checkpoint.options.seed)
         )
         learn(checkpoint, score_rows(checkpoint, stored))
-        if source.times is None:
-            logits = stored_logits(checkpoint.network, stored)
-            checkpoint.network.bias.data += fit_shift(
-                logits, stored.outcomes, 1 / checkpoint.memory.level_variance
-            )
+    if source.times is None:
+        _level_by_all_rows(checkpoint, source)
     return checkpoint
+
+
+def _level_by_all_rows(checkpoint: Checkpoint, source: ClickLog) -> None:
+    """Predicted clicks are made to equal the log's. Impressions at even steps stand for them all."""
+    whole = source.all
+    running = whole.outcomes.weights.cumsum(dtype=np.float64)
+    marks = (np.arange(LEVEL_SAMPLE) + np.random.default_rng(0).random(LEVEL_SAMPLE)) * (
+        running[-1] / LEVEL_SAMPLE
+    )
+    draws = np.bincount(np.searchsorted(running, marks), minlength=len(whole))
+    logits = checkpoint.logits(source, whole.where(draws > 0))
+    checkpoint.network.bias.data += match_level(logits, draws[draws > 0], whole.outcomes.click_rate)
 
 
 def _trained_again(fitted: Fitted, dataset: Dataset) -> Checkpoint:

@@ -77,7 +77,7 @@ def train(
     ignored = tuple(dict.fromkeys([*dataset.ignored, *(earlier.ignored if earlier else ())]))
     moved = checkpoint.network.bias.item() - fitted.checkpoint.network.bias.item()
     training = Training(
-        rows=len(dataset.train) + len(dataset.held_out or ()),
+        rows=len(dataset.train),
         parameters=checkpoint.network.parameter_count(),
         epochs=attempt.epochs,
         test=test_metrics,

@@ -18,11 +18,9 @@ from fwfm_export.networks.base import Network
 from fwfm_export.networks.cells import Cells
 from fwfm_export.training.checkpoint import Checkpoint
 from fwfm_export.training.loss import Figures, Loss
-from fwfm_export.training.step import DENSE_L2
 
 SAMPLED_ROWS, SAMPLE_BATCHES = 4096, 16
-LEAST_OWN_EFFECT = 0.15  # the deviation in the logit that a new feature is allowed, even in an idle field
-RIDGE = 1e-6  # bounds the weights that such an effect may take
+RIDGE = 1e-6  # bounds the weights that an own effect may take in an idle field
 LEAST_STEPS = 32
 SMALLEST_BATCH, LARGEST_BATCH = 16, 2048
 LONGEST_STEP = 1.0  # of one feature, in the logit; Newton overshoots from afar
@@ -61,8 +59,13 @@ def _logits(network: Network, cells: Cells, changes: Tensor) -> Tensor:
     return network.logits({name: each + part for (name, each), part in zip(rows.items(), parts, strict=True)})
 
 
-def measure_geometry(checkpoint: Checkpoint, stored: StoredExamples, loss: Loss) -> Geometry:
-    """Gradients of logits that are signed at random and weighted by √curvature square to the curvature."""
+def measure_geometry(
+    checkpoint: Checkpoint, stored: StoredExamples, loss: Loss, least_effects: Figures
+) -> Geometry:
+    """Gradients of logits that are signed at random and weighted by √curvature square to the curvature.
+
+    `least_effects` [n] is a deviation of the own effect that each field's features are allowed besides.
+    """
     network = checkpoint.network
     n, width = checkpoint.variances.shape
     dense = dense_weights(network)
@@ -87,10 +90,8 @@ def measure_geometry(checkpoint: Checkpoint, stored: StoredExamples, loss: Loss)
     means /= evidence
 
     own_effects = torch.linalg.solve(moments + RIDGE * torch.eye(width), means)
-    priors = (
-        torch.from_numpy(checkpoint.variances).diag_embed()
-        + LEAST_OWN_EFFECT**2 * own_effects @ own_effects.mT
-    )
+    floors = own_effects * torch.from_numpy(least_effects)[:, None, None]
+    priors = torch.from_numpy(checkpoint.variances).diag_embed() + floors @ floors.mT
     roots = torch.linalg.cholesky(priors + RIDGE * torch.eye(width))
     curvatures, axes = torch.linalg.eigh(roots.mT @ moments @ roots)
     own_variances = (means.mT @ priors @ means).flatten().numpy().clip(min=RIDGE)
@@ -171,8 +172,8 @@ class Filter:
         """Their curvature is measured as the pass goes, since a new feature can raise it at once."""
         self._total_evidence += evidence
         self._squared_evidence += evidence
-        prior = DENSE_L2 * max(self._checkpoint.options.l2 or 0, 1)
-        for pull, squares in zip(pulls, self._dense_squares, strict=True):
+        for weights, pull, squares in zip(self._dense, pulls, self._dense_squares, strict=True):
+            prior = 1 / weights.detach().square().mean().clamp(min=RIDGE)
             squares += pull.square()
             yield pull / (prior + squares * (self._total_evidence / self._squared_evidence))
 

@@ -9,14 +9,19 @@ from numpy.typing import NDArray
 
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.networks.cells import Cells
-from fwfm_export.training.calibration import fit_shift, stored_logits
+from fwfm_export.training.calibration import fit_shift, match_level, stored_logits
 from fwfm_export.training.checkpoint import Checkpoint
-from fwfm_export.training.loss import Figures, Loss
+from fwfm_export.training.loss import Figures, Loss, sigmoid
 from fwfm_export.updating.kalman import Filter, Geometry, add_to_tables, by_use, measure_geometry
 from fwfm_export.updating.level import level_variance, unexplained_variance
 
 SUMMED_ROWS = 8192
-NEWCOMER_EVIDENCE = 10  # with less in the new rows, an unknown feature cannot sway the others
+KNOWN_EVIDENCE = 10
+# A feature is common in some rows if it has this share of their clicks and evidence, within these amounts.
+COMMON_SHARE, COMMON_STAKES = 0.05, (3, 20)
+NEWCOMER_EFFECT = (
+    0.15  # a deviation in the logit that a newcomer is allowed even in a field that never mattered
+)
 SHIFT_PRECISION = 4.0  # keeps the level of a few rows finite
 CHANGED = 4  # standard errors; more than for the level, since so many features are tested
 LOOSEST_PRIOR = 0.2
@@ -37,19 +42,23 @@ class Scored:
 
 def score_rows(checkpoint: Checkpoint, stored: StoredExamples) -> Scored:
     logits = stored_logits(checkpoint.network, stored)
-    _, curvature = Loss.of(stored.outcomes).derivatives(logits, stored.outcomes)
-    evidence = sum_by_feature(stored, curvature, 2, checkpoint.vocabulary.size)
-    newcomers = (evidence >= NEWCOMER_EVIDENCE) & (checkpoint.evidence < NEWCOMER_EVIDENCE)
+    loss = Loss.of(stored.outcomes)
+    stakes = loss.derivatives(logits, stored.outcomes)[1] + loss.targets(stored.outcomes)[0]
+    is_common = sum_by_feature(stored, stakes, 1, checkpoint.vocabulary.size) >= np.clip(
+        COMMON_SHARE * stakes.sum(), *COMMON_STAKES
+    )
+    newcomers = is_common & (checkpoint.evidence < KNOWN_EVIDENCE)
     flags = torch.from_numpy(newcomers).float()[:, None]
     familiar = [cells.pool(flags[cells.ids]).sum((0, 2)) == 0 for _, cells in _cells(stored)]
     return Scored(stored, logits, newcomers, torch.cat(familiar).numpy())
 
 
 def learn(checkpoint: Checkpoint, scored: Scored) -> None:
-    """Changes all weights but the bias. The rows are learnt as if that had been set to suit them."""
+    """Leaves the level as it is, and learns the rows as if it had been set to suit them."""
     stored, familiar = scored.stored, scored.familiar
     loss = Loss.of(stored.outcomes)
-    geometry = measure_geometry(checkpoint, stored, loss)
+    has_newcomers = np.logical_or.reduceat(scored.newcomers, checkpoint.vocabulary.offsets)
+    geometry = measure_geometry(checkpoint, stored, loss, NEWCOMER_EFFECT * has_newcomers)
     precision = checkpoint.evidence + 1 / geometry.own_variances.repeat(checkpoint.vocabulary.sizes)
     shift = fit_shift(scored.logits[familiar], stored.outcomes[familiar], SHIFT_PRECISION)
     surplus, curvature = loss.derivatives(scored.logits + shift, stored.outcomes)
@@ -63,7 +72,7 @@ def learn(checkpoint: Checkpoint, scored: Scored) -> None:
         return sums
 
     evidence = by_feature(curvature, 2)
-    shift -= _blame_period(checkpoint, geometry, shift, np.where(scored.newcomers, 0, evidence), precision)
+    blamed = _blame_period(checkpoint, geometry, shift, np.where(scored.newcomers, 0, evidence), precision)
 
     # A feature that the rows contradict beyond chance has changed, so its old evidence counts for less.
     change = unexplained_variance(by_feature(surplus, 1), evidence, 1 / precision, CHANGED)
@@ -71,7 +80,12 @@ def learn(checkpoint: Checkpoint, scored: Scored) -> None:
     least = np.minimum(LEAST_KEPT * evidence, checkpoint.evidence)
     checkpoint.evidence = np.maximum(firmness * checkpoint.evidence, least)
     priors = np.where(scored.newcomers, np.maximum(firmness, LOOSEST_PRIOR), 1)
-    Filter(checkpoint, geometry, loss, priors).learn(stored, shift)
+    Filter(checkpoint, geometry, loss, priors).learn(stored, shift - blamed)
+
+    # Many small steps add up to a move of the level, which is taken back.
+    logits = stored_logits(checkpoint.network, stored)[familiar]
+    expected = sigmoid(scored.logits[familiar] + blamed)
+    checkpoint.network.bias.data += match_level(logits, stored.outcomes.weights[familiar], expected)
 
 
 def _blame_period(

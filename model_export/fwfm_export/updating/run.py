@@ -22,6 +22,7 @@ from fwfm_export.updating.period import Period, learn_period
 
 logger = logging.getLogger(__name__)
 
+REMEMBERED_ANCESTORS = 200
 RATE_CLICKS = 100  # so many move the recorded click rate halfway
 
 
@@ -83,6 +84,7 @@ def _changes(
     """How the new model's record differs from its parent's."""
     changes: dict[str, Any] = dict.fromkeys(["test", "valid", "valid_id", "valid_clicks", "valid_error"])
     changes["rows"] = parent.rows + log.rows
+    changes["ancestors"] = (version, *parent.ancestors)[:REMEMBERED_ANCESTORS]
     changes["parameters"] = period.checkpoint.network.parameter_count()
 
     trial = None
