@@ -8,6 +8,7 @@ import fwfm  # noqa: F401  (turns onnxruntime's telemetry off before any module 
 if TYPE_CHECKING:
     from fwfm_export.analysis.compare import compare as compare
     from fwfm_export.analysis.report import report as report
+    from fwfm_export.catalogue import publish_catalogue as publish_catalogue
     from fwfm_export.checking import QualityCheck as QualityCheck
     from fwfm_export.evaluation import evaluate as evaluate
     from fwfm_export.importers.run import import_model as import_model
@@ -23,6 +24,7 @@ _HOMES = {
     "evaluate": "evaluation",
     "export_tensors": "importers.tensors",
     "import_model": "importers.run",
+    "publish_catalogue": "catalogue",
     "report": "analysis.report",
     "score": "scoring",
     "simulate": "simulation",

@@ -11,6 +11,10 @@ class BundleError(FwfmError):
     """A bundle is absent, damaged or mismatched."""
 
 
+class CatalogueError(FwfmError):
+    """A catalogue is absent or damaged, or holds a cell that a version cannot encode."""
+
+
 class InputError(FwfmError, ValueError):
     """Candidates that cannot be scored. `location` is the path to the fault within them."""
 

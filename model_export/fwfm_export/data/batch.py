@@ -29,11 +29,11 @@ class Batch:
         try:
             yield
         except BadValue as error:
-            row, reason = _explained(error, self.frame.get_column(error.field, default=None))
+            row, reason = explained(error, self.frame.get_column(error.field, default=None))
             raise FwfmError(f"{self.where(row)}, column {error.field!r}: {reason}") from None
 
 
-def _explained(error: BadValue, column: pl.Series | None) -> tuple[int, str]:
+def explained(error: BadValue, column: pl.Series | None) -> tuple[int, str]:
     """The row at fault, and the value rule's refusal in words that suit a file."""
     row = error.row or 0
     if column is not None and error.kind == "float_parsing":

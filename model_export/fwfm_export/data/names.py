@@ -1,12 +1,12 @@
-"""Matches the names of columns as people retype them."""
+"""What the names of columns suggest, and which column a name means."""
 
 import difflib
 import re
-import unicodedata
 from collections.abc import Sequence
-from functools import lru_cache
 
 from fwfm.errors import FwfmError
+from fwfm.names import fold as fold
+from fwfm.names import matching as matching
 
 # Both are for folded names.
 LABEL_NAMES = frozenset(
@@ -18,21 +18,9 @@ WEIGHT_NAME = re.compile(
 )
 
 
-@lru_cache(maxsize=1 << 14)
-def fold(name: str) -> str:
-    """What is left of a column's name without letter case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
-
-
 def words(name: str) -> list[str]:
     """`eventTime_ms` is event, time and ms."""
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-
-
-def matching(name: str, columns: Sequence[str]) -> list[str]:
-    if name in columns:
-        return [name] * columns.count(name)
-    return [column for column in columns if fold(column) == fold(name)]
 
 
 def resolve(name: str, columns: Sequence[str], where: str) -> str:

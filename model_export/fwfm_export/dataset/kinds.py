@@ -57,7 +57,7 @@ def decide(column: Profile) -> Field | str:
         return "it gives the label away; if it is known before the click, name it in --categorical"
     if column.field.is_list:
         return "it holds lists of real numbers" if _are_fractional(column.values) else as_category(column)
-    if _are_printed_arrays(column.values) or _are_joined_by_bars(column.values):
+    if are_printed_arrays(column.values) or are_joined_by_bars(column.values):
         return column.field.model_copy(update={"is_list": True, "separator": BAR})
     quantity = None if _holds_codes(column) else _as_quantity(column)
     if quantity:
@@ -149,7 +149,7 @@ def _holds_times(column: Profile) -> bool:
     return bool(len(moments) > FEW_TIMES and (rising or (moments % 1).any()))
 
 
-def _are_printed_arrays(values: list[str]) -> bool:
+def are_printed_arrays(values: list[str]) -> bool:
     """Their lengths must differ: [18, 25] is more likely a range than a list, and [300, 250] a size."""
     if not all(value[0] in "[{" for value in values):
         return False
@@ -162,7 +162,7 @@ def _are_printed_arrays(values: list[str]) -> bool:
     return (quoted or len(set(map(len, arrays))) > 1) and not _are_fractional(members)
 
 
-def _are_joined_by_bars(values: list[str]) -> bool:
+def are_joined_by_bars(values: list[str]) -> bool:
     """A list's members turn up alone, or in other places of other cells. A title's parts stay put."""
     cells = [[part.strip() for part in value.split(BAR)] for value in values if BAR in value]
     if not cells:

@@ -18,7 +18,7 @@ def build_parser() -> argparse.ArgumentParser:
         prog="fwfm", description="Train click models and serve their predictions."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in ("serve", "train", "importing", "score", "report", "folder"):
+    for name in ("serve", "train", "importing", "score", "report", "folder", "catalogue"):
         import_module(f"fwfm.cli.{name}").register(commands)
     return parser
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwfm.bundle import files
 from fwfm.bundle.manifest import Field
@@ -33,6 +34,7 @@ class Model:
 
     def __init__(self, folder: Path, required: Collection[str] = (), rest: Rest = no_rest) -> None:
         """`folder` is a verified bundle that nothing will overwrite."""
+        self.folder = folder
         self.manifest = manifest = files.read_manifest(folder)
         rest()
         table = np.load(folder / files.TABLE, mmap_mode="r", allow_pickle=False)
@@ -76,10 +78,14 @@ class Model:
     def warm(self, rest: Rest = no_rest) -> None:
         """Map in the tables' pages, which the first requests would otherwise wait for."""
         for table in (self.vocabulary.table, *self.scorer.tables.values()):
-            pages = table.reshape(-1).view(np.uint8)[::MAPPED_TOGETHER]
-            for first in range(0, len(pages), FAULTS_PER_STEP):
-                pages[first : first + FAULTS_PER_STEP].sum()
-                rest()
+            map_in(table, rest)
+
+
+def map_in(mapped: NDArray[Any], rest: Rest) -> None:
+    pages = mapped.reshape(-1).view(np.uint8)[::MAPPED_TOGETHER]
+    for first in range(0, len(pages), FAULTS_PER_STEP):
+        pages[first : first + FAULTS_PER_STEP].sum()
+        rest()
 
 
 def compile_kernels() -> None:
