@@ -216,3 +216,19 @@ tests:
             exp_annotations:
               summary: Nothing reads the log of b
               runbook: docs/runbook.md#fwfmloglinesdropped
+
+  - name: unknown ids rise from 1% to 8% of the auctions that two models score
+    interval: 1m
+    input_series:
+      - {series: 'fwfm_predictions_total{job="fwfm", model="ctr", version="v1"}', values: 0+1000x60}
+      - {series: 'fwfm_predictions_total{job="fwfm", model="cvr", version="v1"}', values: 0+1000x60}
+      - {series: 'fwfm_catalogue_unknown_ids_total{job="fwfm"}', values: 0+10x30 380+80x29}
+    alert_rule_test:
+      - {alertname: FwfmUnknownIds, eval_time: 30m}
+      - alertname: FwfmUnknownIds
+        eval_time: 55m
+        exp_alerts:
+          - exp_labels: {job: fwfm, severity: ticket}
+            exp_annotations:
+              summary: Callers ask for many ads that the catalogue lacks
+              runbook: docs/runbook.md#fwfmunknownids

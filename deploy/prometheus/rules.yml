@@ -105,6 +105,16 @@ groups:
           summary: "{{ $labels.model }}'s live version {{ $labels.version }} is over 26 hours old"
           runbook: docs/runbook.md#fwfmmodelstale
 
+      - alert: FwfmUnknownIds
+        expr: |
+          sum by (job) (rate(fwfm_catalogue_unknown_ids_total[5m]))
+            > 0.05 * max by (job) (sum by (job, model) (rate(fwfm_predictions_total[5m])))
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: Callers ask for many ads that the catalogue lacks
+          runbook: docs/runbook.md#fwfmunknownids
+
   # Logs hold auction winners and the server sees every candidate, so traffic always differs from
   # training data. Drift is therefore a change: since yesterday, or from the live version to the canary.
   # Versions come and go hourly, so the series that are compared are kept by role.

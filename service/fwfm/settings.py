@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,7 +28,8 @@ class Settings:
     host: str = option("127.0.0.1", "HOST", "the address to listen on; :: is every one")
     port: Annotated[int, Ge(0), Le(65535)] = option(8000, "PORT", "the port to listen on")
     workers: Count | None = option(None, "N", "scoring processes (default: the CPUs this process may use)")
-    name: str = option("fwfm", "NAME", "the model's name in /v1 and /v2 paths")
+    name: str = option("fwfm", "NAME", "the name of PATH's model")
+    model: tuple[str, ...] = option((), "NAME=PATH", "serve this bundle or model folder too; repeatable")
     ignore_field: tuple[str, ...] = option((), "NAME", "accept and ignore this name in requests; repeatable")
     require_field: tuple[str, ...] = option(
         (), "NAME", "refuse requests without this key, or `all`; repeatable"
@@ -55,7 +56,8 @@ class Settings:
     @property
     def paths(self) -> dict[str, Path]:
         """Each model's bundle or model folder, by its name."""
-        return {self.name: self.path}
+        others = (each.partition("=") for each in self.model)
+        return {self.name: self.path} | {name: Path(path) for name, _, path in others}
 
 
 def read_settings(given: Mapping[str, Any], environment: Mapping[str, str] = os.environ) -> Settings:
@@ -76,16 +78,14 @@ def read_settings(given: Mapping[str, Any], environment: Mapping[str, str] = os.
         if each.name == "port" and str(value).startswith("tcp://"):
             continue  # Kubernetes sets this for a Service named fwfm
         if value is not None and each.default == ():
-            joined = value if isinstance(value, str) else ",".join(value)
-            value = [name.strip() for name in joined.split(",") if name.strip()]
+            value = _as_list(value, may_hold_commas=each.name == "model")
         if value is not None:
             values[each.name] = value
     if "path" not in values:
         raise FwfmError("give the bundle or model folder to serve as PATH or FWFM_PATH, or try `fwfm demo`")
     if ("FWFM_API_KEY" in environment or "api_key" in values) and not values.get("api_key"):
         raise FwfmError("FWFM_API_KEY is empty; give it a key, or unset it to serve without one")
-    if not re.fullmatch(r"[\w.-]+", values.get("name", "fwfm"), re.ASCII):
-        raise FwfmError(f"{sources['name']} goes into paths, so it may hold only letters, digits and . - _")
+    _check_model_names(values.get("name", "fwfm"), values.get("model", ()), sources)
     if "ssl_certfile" not in values and values.keys() & {"ssl_keyfile", "ssl_ca_certs"}:
         raise FwfmError("HTTPS needs --ssl-certfile too")
     try:
@@ -93,3 +93,29 @@ def read_settings(given: Mapping[str, Any], environment: Mapping[str, str] = os.
     except ValidationError as error:
         first = error.errors()[0]
         raise FwfmError(f"{sources[str(first['loc'][0])]} {first['input']}: {first['msg']}") from None
+
+
+def _as_list(value: Any, may_hold_commas: bool) -> list[str]:
+    """A repeatable option's values: from text with commas, from a list or, for NAME=PATH, from a dict."""
+    if isinstance(value, Mapping):
+        return [f"{name}={path}" for name, path in value.items()]
+    if may_hold_commas and not isinstance(value, str):
+        return list(value)
+    joined = value if isinstance(value, str) else ",".join(value)
+    return [item.strip() for item in joined.split(",") if item.strip()]
+
+
+def _check_model_names(first: str, others: Sequence[str], sources: Mapping[str, str]) -> None:
+    named = [(first, sources["name"])]
+    for each in others:
+        name, _, path = each.partition("=")
+        if not path:
+            raise FwfmError(f"{sources['model']} takes NAME=PATH, not {each!r}")
+        if name in dict(named):
+            raise FwfmError(f"two models are named {name!r}; give each its own name")
+        named.append((name, sources["model"]))
+    for name, source in named:
+        if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+            raise FwfmError(
+                f"{source}: a name goes into paths, so it may hold only letters, digits and . - _"
+            )

@@ -15,6 +15,7 @@ import yaml
 from fwfm.bundle.manifest import Reference, Training
 from fwfm.folder.commands import publish
 from support.bundles import FEATURES, random_bundle
+from support.catalogues import random_catalogue
 from support.servers import free_port, serve, wait_for
 
 pytestmark = pytest.mark.skipif(not shutil.which("prometheus"), reason="install Debian's prometheus")
@@ -69,6 +70,7 @@ def query(tmp_path_factory):
         for seed, canary in enumerate([None, 50]):
             bundle = random_bundle(root / f"bundle{seed}", seed, training=training)
             publish(bundle.path, root / "models", canary=canary)
+        random_catalogue(bundle, 10).publish(root / "models")
         with serve(root / "models", port=port) as server:
 
             def traffic_is_recorded():

@@ -70,6 +70,14 @@ class Bench:
         self.finish()
         return reply[0]
 
+    def settle(self):
+        """Let the loader and the registry catch up. Gives the live version."""
+        for _ in range(3):
+            self.loader.poll()
+            self.registry.follow()
+            self.shared.beat(0)
+        return self.registry.default.live.name
+
     def close(self):
         self.loader.close()
 

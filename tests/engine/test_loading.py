@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fwfm.engine import loader
+from fwfm.engine import staging
 from fwfm.engine.health import check_health
 from fwfm.folder.commands import publish, rollback
 from support.bundles import random_bundle
@@ -35,49 +35,40 @@ def folder(tmp_path, versions):
     return tmp_path / "models"
 
 
-def settle(bench):
-    """Gives the live version."""
-    for _ in range(3):
-        bench.loader.poll()
-        bench.registry.follow()
-        bench.shared.beat(0)
-    return bench.registry.default.live.name
-
-
 def test_old_copies_are_deleted_once_the_workers_have_let_go(bench_for, folder, temporary, versions):
     bench = bench_for(folder)
     rollback(folder)
     for _ in range(3):
         bench.loader.poll()
     assert len(list(temporary.rglob("weights.bin"))) == 2
-    assert settle(bench) == versions[0].version
+    assert bench.settle() == versions[0].version
     assert len(list(temporary.rglob("weights.bin"))) == 1
 
 
 def test_deleted_copies_are_made_again_and_a_rollback_takes_effect(bench_for, folder, temporary, versions):
     bench = bench_for(folder)
     shutil.rmtree(temporary)
-    assert settle(bench) == versions[1].version
+    assert bench.settle() == versions[1].version
     assert len(list(temporary.rglob("weights.bin"))) == 1
     shutil.rmtree(temporary)
     rollback(folder)
-    assert settle(bench) == versions[0].version
+    assert bench.settle() == versions[0].version
     assert check_health(bench.shared).problems == []
 
 
 def test_a_rollback_with_no_room_ends_readiness_until_it_takes_effect(
     bench_for, folder, temporary, versions, monkeypatch
 ):
-    monkeypatch.setattr(loader, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(staging, "RETRY_SECONDS", 0)
     with small_disk(temporary, 4):
         bench = bench_for(folder)
         filler = fill(temporary)
         rollback(folder)
-        assert settle(bench) == versions[1].version
+        assert bench.settle() == versions[1].version
         health = check_health(bench.shared)
         assert (health.status, "rollback" in health.problems[0]) == ("unready", True)
         filler.unlink()
-        assert settle(bench) == versions[0].version
+        assert bench.settle() == versions[0].version
         assert check_health(bench.shared).status == "ready"
 
 
@@ -91,11 +82,11 @@ def test_with_no_room_a_canary_still_ends_and_a_good_version_stays_ready(
         bench = bench_for(folder)
         fill(temporary)
         rollback(folder)
-        settle(bench)
+        bench.settle()
         assert bench.registry.default.canary is None
         fill(temporary)
         publish(versions[1].path, folder, force=True)
-        assert settle(bench) == versions[0].version
+        assert bench.settle() == versions[0].version
         health = check_health(bench.shared)
         assert (health.status, len(health.problems)) == ("ready", 1)
 

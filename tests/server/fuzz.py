@@ -10,6 +10,7 @@ import atheris
 import numpy as np
 
 import fwfm.protocols
+from fwfm.catalogue.decision import Outcome
 from fwfm.engine.job import Message, Served
 from fwfm.engine.refusals import OverLimit
 from fwfm.settings import Settings
@@ -23,7 +24,7 @@ for name in ("json_codec", "objects", "predict", "tensorflow", "open_inference",
 
 BUNDLE = Path(fwfm.__file__).with_name("demo")
 model = fwfm.load(BUNDLE)
-served = Served("m", "v", model.manifest, model.manifest.unused, Settings(BUNDLE, max_instances=20))
+served = Served("m", "v", model.manifest.fields, model.manifest.unused, Settings(BUNDLE, max_instances=20))
 codecs = [codec(served) for codec in fwfm.protocols.CODECS]
 for each in codecs:
     each.rows_at_once = 1  # so that every body of several candidates is split
@@ -54,7 +55,7 @@ def scores_of(codec, queries):
             scored = model.score([model.encode(query.candidates)])
             assert len(scored) == query.candidates.rows
             assert ((scored >= 0) & (scored <= 1)).all()
-            assert codec.write(query, scored).content
+            assert codec.write(query, Outcome(scored, [scored])).content
             scores += scored.tolist()
     except (fwfm.InputError, OverLimit) as error:
         assert len(json.dumps(json.loads(codec.write_error(error).content))) < 4000

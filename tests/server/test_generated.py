@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import fwfm
 from fwfm.engine.job import Message, Served
 from fwfm.protocols.predict import Predict
-from fwfm.protocols.schema import request_model
+from fwfm.protocols.schema import request_models
 from fwfm.settings import Settings
 
 DEMO = Path(fwfm.__file__).with_name("demo")
@@ -55,8 +55,8 @@ def test_atheris(tmp_path):
 
 def test_the_fast_decoder_accepts_what_the_schema_accepts():
     model = fwfm.load(DEMO)
-    schema = request_model(model.manifest, model.manifest.unused, 10)
-    codec = Predict(Served("m", "v", model.manifest, model.manifest.unused, Settings(DEMO)))
+    served = Served("m", "v", model.manifest.fields, model.manifest.unused, Settings(DEMO))
+    schema, codec = request_models(served)["/predict"], Predict(served)
     odd = st.sampled_from([True, None, "", "x", " 1.5e3", "1e", [], {}, 2.0**53, 2**70, -1, 0])
     values = st.integers(1, 9) | st.floats(-9, 9) | odd
     rows = st.dictionaries(st.sampled_from(["site", "floor_price", "click", "sight"]), values, max_size=2)

@@ -123,7 +123,7 @@ def test_key_tls_and_required_fields(bundle, tmp_path):
     trust = ssl.create_default_context(cafile=certificate)
     with serve(bundle.path, "--ssl-certfile", certificate, env=environment, verify=trust) as server:
         client = server.client
-        for path in ("/predict", "/explain", "/v1/models/fwfm:predict", "/v2/models/fwfm/infer"):
+        for path in ("/predict", "/rank", "/explain", "/v1/models/fwfm:predict", "/v2/models/fwfm/infer"):
             for authorization in ("", "Bearer sesam", "Basic sesame"):
                 assert (
                     client.post(path, json=BODY, headers={"authorization": authorization}).status_code == 401
@@ -165,7 +165,12 @@ def test_options_come_from_the_environment():
         "y",
         ("a", "b", "c"),
     )
-    for name, value in (("FWFM_WORKERS", "0"), ("FWFM_PORT", "http"), ("FWFM_API_KEY", "")):
+    for name, value in (
+        ("FWFM_WORKERS", "0"),
+        ("FWFM_PORT", "http"),
+        ("FWFM_API_KEY", ""),
+        ("FWFM_MODEL", "cvr"),
+    ):
         with pytest.raises(FwfmError, match=name):
             read_settings({}, environment | {name: value})
 

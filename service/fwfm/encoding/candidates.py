@@ -23,6 +23,15 @@ class Candidates(msgspec.Struct, gc=False):
     by_column: bool
     context: Values
     ignored: Collection[str] = ()  # the unused names that were sent, and are left out of the above
+    is_for_several_models: bool = False  # so each passes over the names that it lacks
+    packed: bytes | None = None  # the values as the encoder reads them, kept for the next model
+
+    def brings(self, name: str) -> bool:
+        """Whether the context or any candidate has this key."""
+        if name in self.context or self.by_column:
+            return name in self.context or name in self.names
+        place = self.names.index(name)
+        return any(row[place] is not ABSENT for row in self.cells)
 
 
 def without_unused(context: Values | None, unused: frozenset[str]) -> tuple[Values, Collection[str]]:

@@ -9,7 +9,7 @@ from fwfm.compiled.intrinsics import address, as_index, float_of_bits, load64, p
 from fwfm.encoding import rule
 from fwfm.encoding.encoded import Floats, Ids, Integers
 from fwfm.encoding.messagepack import address_of, array_length, enter_array
-from fwfm.encoding.scanning import CURSOR, Cursor, first_member, member_count, refuse, scan
+from fwfm.encoding.scanning import CURSOR, PASSED_OVER, Cursor, first_member, member_count, refuse, scan
 from fwfm.encoding.specs import SCALE, Spec, Specs
 from fwfm.encoding.table import ABSENT_KEY, has_value, id_of, table_of
 
@@ -72,6 +72,8 @@ def encode(
     if not cursor.fault:
         for column in range(shared):
             field = places[column]
+            if field == PASSED_OVER:
+                continue
             scanned.sources[field] = IN_CONTEXT
             scanned.context_keys[field] = sent[0, column]
             has_tails |= specs[field].is_list != 0 and member_count(sent[0, column]) > 1

@@ -29,6 +29,7 @@ from fwfm.encoding.table import ABSENT_KEY, MISSING_KEY, fingerprint, home_slot,
 from fwfm.encoding.text import Text, is_at
 
 LENGTH_BITS = 16
+PASSED_OVER = -1  # in place of a field, for a column that belongs to another model
 
 Cursor = Any  # one record of CURSOR
 Cursors = Any  # an array of just one, which is how a record is allocated
@@ -76,6 +77,10 @@ def scan(cursors: Cursors, fields: Integers, by_column: bool, specs: Specs, keys
         for inner in range(rows if by_column else width):
             row, column = (inner, outer) if by_column else (outer, inner)
             field = fields[as_index(column)]
+            if field == PASSED_OVER:
+                keys[as_index(row), as_index(column)] = ABSENT_KEY
+                at = pass_over(at)
+                continue
             spec = specs[as_index(field)]
             value = unpack(at)
             if spec.is_plain_text and value.kind <= UNSIGNED:  # most cells, which are spared every other test
@@ -89,6 +94,18 @@ def scan(cursors: Cursors, fields: Integers, by_column: bool, specs: Specs, keys
     cursor.at = at
     buffer[0] = 0  # numba frees an array after its last use
     return None
+
+
+@large_step
+def pass_over(at: int) -> int:
+    """Where the cell at `at` ends. A decoder has seen to it that it is a value or a list of values."""
+    values = 1
+    if is_array(at):
+        values = array_length(at)
+        at = enter_array(at)
+    for _ in range(values):
+        at = unpack(at).end
+    return at
 
 
 @large_step

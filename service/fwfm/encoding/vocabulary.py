@@ -13,6 +13,7 @@ from fwfm.encoding import encoder
 from fwfm.encoding.candidates import Candidates, from_python
 from fwfm.encoding.encoded import Encoded, Floats, Ids, Integers, Tails
 from fwfm.encoding.packing import ABSENT, pack
+from fwfm.encoding.scanning import PASSED_OVER
 from fwfm.encoding.table import MISSING_KEY, NOT_FOUND, SLOT, find_id, insert, slot_counts
 from fwfm.encoding.values import Rules, fingerprints
 from fwfm.errors import BadValue, FwfmError, InputError, Location
@@ -68,7 +69,13 @@ class Vocabulary:
         self._specs["null_id"] = self.offsets
         self._specs["required"] = [field.name in required for field in fields]
         index = {field.name: place for place, field in enumerate(fields)}
-        self._places = lru_cache(256)(lambda names: np.array([index[name] for name in names], np.int64))
+
+        @lru_cache(256)
+        def places(names: tuple[str, ...], passes_over: bool) -> Integers:
+            found = [index.get(name, PASSED_OVER) if passes_over else index[name] for name in names]
+            return np.array(found, np.int64)
+
+        self._places = places
         self._resolve_missing()
 
     @classmethod
@@ -114,10 +121,14 @@ class Vocabulary:
     def look_up(self, candidates: Candidates, apart: bool, counts: Integers | None = None) -> Encoded:
         """The context is merged into each row, unless it is wanted `apart` or has a list to pool."""
         try:
-            places = self._places(tuple(candidates.context) + candidates.names)
+            places = self._places(
+                tuple(candidates.context) + candidates.names, candidates.is_for_several_models
+            )
         except KeyError as error:
             raise self._unknown(candidates, error.args[0]) from None
-        packed = pack(([*candidates.context.values()],), candidates.cells)
+        packed = candidates.packed or pack(([*candidates.context.values()],), candidates.cells)
+        if candidates.is_for_several_models:
+            candidates.packed = packed
         if counts is None:
             counts = self._uncounted
         fault, fields, own, shared = encoder.encode(

@@ -10,7 +10,7 @@ from typing import Any
 from fwfm.encoding.encoded import Encoded, Floats
 from fwfm.engine.admission import Queue
 from fwfm.engine.job import Job
-from fwfm.engine.registry import Version
+from fwfm.engine.versions import Version
 
 SLICE_SECONDS = 0.001  # then arrivals and health checks get their turn
 SHEDDING_SLICE_SECONDS = 0.005  # longer runs of scoring, and of refusing, make both cheaper

@@ -3,20 +3,18 @@
 import logging
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-import orjson
-
-from fwfm.encoding.encoded import Floats
+from fwfm.catalogue.decision import Outcome
 from fwfm.engine.admission import LARGE_BYTES, QUEUE_FULL, TIMED_OUT, MemoryBudget, Queue
-from fwfm.engine.batcher import PAUSE, Batcher, Life, Step
+from fwfm.engine.auction import run_auction
+from fwfm.engine.batcher import PAUSE, Batcher, Life
 from fwfm.engine.failures import FailureLog
-from fwfm.engine.job import Codec, Job, Query, Reply
+from fwfm.engine.job import Codec, Job, Reply
 from fwfm.engine.refusals import Failed, OverLimit, Refusal, TimedOut
-from fwfm.engine.registry import Registry, Version
+from fwfm.engine.registry import Registry
 from fwfm.engine.shared import SECONDS
 from fwfm.errors import InputError
 
@@ -24,6 +22,10 @@ log = logging.getLogger(__name__)
 
 JOB_BYTES = 2048  # what a waiting job holds besides its body
 UNDISTURBED_SCALE = 8  # with no short jobs about, long ones take larger steps, which is quicker
+
+
+class TakesLong(Exception):
+    """A job that looked short is not, and starts again among the long ones."""
 
 
 class Engine:
@@ -47,6 +49,7 @@ class Engine:
         shared, worker = registry.shared, registry.worker
         # Views of this worker's rows, which are several times quicker to add to than numpy's arrays.
         self._requests: Any = shared.requests[worker].data
+        self._unknown_ids: Any = shared.unknown_ids[worker : worker + 1].data
         self._request_seconds: Any = shared.request_seconds[worker].data
         self._queue_seconds: Any = shared.queue_seconds[worker].data
 
@@ -54,7 +57,7 @@ class Engine:
         """Refuse what is hopeless before any of its body is read."""
         if job.announced_bytes > self.settings.max_body_bytes:
             return self.refuse(job, self._too_large())
-        queue = self._batcher.long if job.announced_bytes > LARGE_BYTES else self._batcher.short
+        queue = self._batcher.long if self._looks_long(job, job.announced_bytes) else self._batcher.short
         refusal = queue.refusal_in_advance(job.timeout, now)
         if refusal:
             self.refuse(job, refusal)
@@ -84,7 +87,7 @@ class Engine:
             return
         now = self._clock()
         job.waiting_since = now - unread_seconds
-        job.is_long = len(job.message.body) > LARGE_BYTES or job.codec.explains
+        job.is_long = self._looks_long(job, len(job.message.body))
         self._batcher.submit(job, now)
 
     def refuse(self, job: Job, error: Refusal | InputError) -> None:
@@ -110,52 +113,48 @@ class Engine:
             self.refuse(job, refusal)
             return
         try:
-            version = self._registry.choose(job)
+            lineup = self._registry.lineup
+            model = lineup.find(job.model)
+            version = model.named(job.version) if job.version else model.draw(job.routing_key)
             codec = version.codecs[job.codec]
             if job.is_long:
-                query, probabilities = yield from self._in_parts(job, version, codec)
+                scale = 1 if self._batcher.has_short_traffic() else UNDISTURBED_SCALE
+                parts = codec.read_in_parts(job.message, scale)
+                query, outcome = yield from run_auction(job, lineup, version, parts, self._pause)
             else:
                 query = codec.read(job.message)
-                if query.candidates.rows > codec.rows_at_once:  # many candidates in few bytes
-                    job.is_long = True
-                    self._batcher.submit(job, now)
-                    return
-                probabilities = yield version, version.encode(query.candidates)
-            self._answer(job, codec.write(query, probabilities))
+                if query.candidates.rows > codec.rows_at_once:
+                    raise TakesLong
+                if query.terms:
+                    query, outcome = yield from run_auction(job, lineup, version, [query], self._pause)
+                else:
+                    probabilities = yield version, version.encode(query.candidates)
+                    outcome = Outcome(probabilities, ())
+            if outcome.unknown_ids:
+                self._unknown_ids[0] += len(outcome.unknown_ids)
+            self._answer(job, codec.write(query, outcome))
+        except TakesLong:
+            job.is_long = True
+            self._batcher.submit(job, now)
         except (InputError, Refusal) as error:
             self.refuse(job, error)
         except Exception:
             log.exception("scoring failed")
             self.refuse(job, Failed("scoring failed; the server's log says why"))
 
-    def _in_parts(
-        self, job: Job, version: Version, codec: Codec
-    ) -> Generator[Step, Any, tuple[Query, Floats]]:
-        """The middle of a long job's life: the same steps for each part, with pauses for short jobs."""
-        scale = 1 if self._batcher.has_short_traffic() else UNDISTURBED_SCALE
-        scores: list[Floats] = []
-        explanations: list[orjson.Fragment] = []
-        ignored: set[str] = set()
-        try:
-            for part in codec.read_in_parts(job.message, scale):
-                if part is None:
-                    yield PAUSE
-                    if job.answered or self._clock() - job.arrived >= job.timeout:
-                        raise TimedOut(str(TIMED_OUT))
-                    continue
-                query = part
-                ignored.update(query.candidates.ignored)
-                if codec.explains:
-                    explained = version.model.explanations(query.candidates)
-                    explanations += [orjson.Fragment(orjson.dumps(each)) for each in explained]
-                    scores.append(np.array([each["probability"] for each in explained], np.float32))
-                else:
-                    scores.append((yield version, version.encode(query.candidates)))
-        except InputError as error:
-            raise _moved_down(error, sum(map(len, scores))) from None
-        query.candidates.ignored = ignored
-        query.explanations = explanations
-        return query, np.concatenate(scores)
+    def _pause(self, job: Job) -> Iterator[None]:
+        """Let short jobs pass, and go on only if somebody still waits for this one."""
+        if not job.is_long:
+            raise TakesLong
+        yield PAUSE
+        if job.answered or self._clock() - job.arrived >= job.timeout:
+            raise TimedOut(str(TIMED_OUT))
+
+    def _looks_long(self, job: Job, body_bytes: int) -> bool:
+        codec = job.codec
+        if codec.ranks_catalogue and self._registry.lineup.ranking_is_long:
+            return True
+        return body_bytes > LARGE_BYTES or codec.explains
 
     def _answer(self, job: Job, reply: Reply) -> None:
         if job.answered:
@@ -178,14 +177,3 @@ class Engine:
 def _written_refusal(codec: type[Codec], kind: type[Refusal], reason: str) -> Reply:
     """Refusals repeat, and in overload each must cost a small part of what scoring does."""
     return codec.write_error(kind(reason))
-
-
-def _moved_down(error: InputError, rows: int) -> InputError:
-    """A fault in a part, located in the whole request, which has so many rows before that part."""
-    location = list(error.location)
-    for place, key in enumerate(location):
-        # In `inputs[2].data[7]` the first number is a tensor's, and in a context it is a list member's.
-        if isinstance(key, int) and location[0] != "context" and location[place - 1] != "inputs":
-            location[place] = key + rows
-            return InputError(tuple(location), error.reason, error.kind)
-    return error

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fwfm.engine.shared import SharedServer
 
 SILENT_SECONDS = 3
+SEE_LOG = "the server's log says why"
 
 
 @dataclass(frozen=True)
@@ -21,16 +22,20 @@ class Health:
 
 def check_health(shared: SharedServer) -> Health:
     status, problems = "ready", []
-    for name, model in shared.models.items():
-        rollout = model.rollout.read()
+    lineup = shared.lineup.read()
+    for name, rollout in lineup.rollouts.items():
         if rollout.is_withdrawn:
             status = "unready"
-            problems.append(f"{name}: a rollback has not taken effect; the server's log says why")
+            problems.append(f"{name}: a rollback has not taken effect; {SEE_LOG}")
         elif rollout.is_behind:
-            problems.append(f"{name}: the version that should serve is not loaded; the server's log says why")
-        if model.cannot_follow.any():
-            status = "unready"
-            problems.append(f"{name}: a worker could not change versions; the server's log says why")
+            problems.append(f"{name}: the version that should serve is not loaded; {SEE_LOG}")
+    if shared.cannot_follow.any():
+        status = "unready"
+        problems.append(f"a worker could not change versions; {SEE_LOG}")
+    if lineup.is_catalogue_behind:
+        problems.append(f"the catalogue that should serve is not loaded; {SEE_LOG}")
+    if lineup.catalogue and lineup.catalogue.refusals:
+        problems.append(f"a version in use cannot score the catalogue; {SEE_LOG}")
     if shared.draining[0]:
         return Health("draining", problems)
     if shared.silence(shared.loader) > SILENT_SECONDS:

@@ -14,6 +14,8 @@ PROBABILITY_BOUNDS = np.array(PROBABILITIES)
 def observe_all(values: Floats, bounds: NDArray[np.float64], histogram: NDArray[np.float64]) -> None:
     total = 0.0
     for value in values:
+        if np.isnan(value):  # an id that the catalogue lacks
+            continue
         bucket = 0
         for place in range(len(bounds)):
             bucket += value > bounds[place]

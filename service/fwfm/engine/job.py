@@ -3,15 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import msgspec
 import orjson
 
-from fwfm.bundle.manifest import Manifest
+from fwfm.bundle.manifest import Field
+from fwfm.catalogue.decision import Outcome
 from fwfm.encoding.candidates import Candidates
-from fwfm.encoding.encoded import Floats
 from fwfm.engine.refusals import Headers
 from fwfm.settings import Settings
 
@@ -54,12 +54,26 @@ class Job(msgspec.Struct, gc=False, eq=False):
     answered: bool = False
 
 
+class AuctionTerms(msgspec.Struct, gc=False):
+    """What a caller may ask beyond one model's probabilities for the candidates that it sends."""
+
+    models: list[str] | None = None
+    top_k: int | None = None
+    bids: list[float] | None = None
+    ids: list[Any] | None = None  # in the catalogue, in place of candidates
+    ranks_catalogue: bool = False
+    where: dict[str, Any] | None = None
+    exclude: list[Any] | None = None
+
+
 class Query(msgspec.Struct, gc=False):
-    """A decoded message."""
+    """A decoded message. The engine fills in the last two."""
 
     candidates: Candidates
     options: Any = None  # what the protocol's reply depends on
+    terms: AuctionTerms | None = None
     explanations: Sequence[orjson.Fragment] = ()  # one for each candidate, if its codec explains
+    versions: dict[str, str] | None = None  # that scored it, by model
 
 
 @dataclass(frozen=True)
@@ -68,15 +82,22 @@ class Served:
 
     model: str
     version: str
-    manifest: Manifest
+    fields: tuple[Field, ...]
     unused: frozenset[str]  # names that are accepted and ignored
     settings: Settings
+    other_models_fields: tuple[Field, ...] = ()
+
+    def for_all_models(self) -> "Served":
+        """For a codec that keeps the other models' fields too, since a request may ask those to score."""
+        fields = (*self.fields, *self.other_models_fields)
+        return replace(self, fields=fields, unused=self.unused.difference(field.name for field in fields))
 
 
 class Codec(ABC):
     """One protocol's requests and replies, for one version's fields."""
 
     explains: ClassVar[bool] = False
+    ranks_catalogue: ClassVar[bool] = False
     rows_at_once: int  # more candidates than this would hold up other requests
 
     @abstractmethod
@@ -91,7 +112,7 @@ class Codec(ABC):
         """The same, some candidates at a time: `scale` times the usual part. None is a moment to pause."""
 
     @abstractmethod
-    def write(self, query: Query, probabilities: Floats) -> Reply: ...
+    def write(self, query: Query, outcome: Outcome) -> Reply: ...
 
     @classmethod
     @abstractmethod

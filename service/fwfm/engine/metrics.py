@@ -36,6 +36,17 @@ def total(name: str, description: str, cells: NDArray[Any]) -> Metric:
     return CounterMetricFamily(name, description, int(cells.sum()))
 
 
+def attempts(name: str, description: str, counts: NDArray[Any]) -> Metric:
+    family = CounterMetricFamily(name, description, labels=["result"])
+    for result, count in zip(LOAD_RESULTS, counts.tolist(), strict=True):
+        family.add_metric([result], count)
+    return family
+
+
+def version_gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(name, description, labels=["model", "version", *labels])
+
+
 class ServerMetrics(Collector):
     """Any worker can answer a scrape for the whole server."""
 
@@ -48,6 +59,7 @@ class ServerMetrics(Collector):
         yield from self._health()
         yield from self._scores()
         yield from self._versions()
+        yield from self._catalogue()
 
     def _traffic(self) -> Iterator[Metric]:
         shared = self._shared
@@ -81,10 +93,7 @@ class ServerMetrics(Collector):
                 restarts.add_metric([role, reason], count)
         yield restarts
         yield total("fwfm_log_lines_dropped", "Lines that standard error did not take", shared.lines_dropped)
-        loads = CounterMetricFamily("fwfm_model_loads", "Attempts to load a version", labels=["result"])
-        for result, count in zip(LOAD_RESULTS, shared.loads.tolist(), strict=True):
-            loads.add_metric([result], count)
-        yield loads
+        yield attempts("fwfm_model_loads", "Attempts to load a version", shared.loads)
 
     def _scores(self) -> Iterator[Metric]:
         by_version = ["model", "version"]
@@ -93,8 +102,8 @@ class ServerMetrics(Collector):
         scores = HistogramMetricFamily("fwfm_click_probability", "Every score", labels=by_version)
         null = CounterMetricFamily("fwfm_field_null", "Scored values outside the vocabulary", labels=by_field)
         missing = CounterMetricFamily("fwfm_field_missing", "Scored missing values", labels=by_field)
-        for model, shared in self._shared.models.items():
-            rollout = shared.rollout.read()
+        for model, rollout in self._shared.lineup.read().rollouts.items():
+            shared = self._shared.models[model]
             in_full = rollout.in_use + rollout.retired[:RETIRED_IN_FULL]
             for staged in rollout.in_use + rollout.retired:
                 predictions.add_metric([model, staged.name], shared.probabilities[staged.slot, :, :-1].sum())
@@ -107,15 +116,14 @@ class ServerMetrics(Collector):
         yield from (predictions, scores, null, missing)
 
     def _versions(self) -> Iterator[Metric]:
-        def gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:
-            return GaugeMetricFamily(name, description, labels=["model", "version", *labels])
-
-        info = gauge("fwfm_model_info", "1 for each version in use", "role")
-        created = gauge("fwfm_model_created_timestamp_seconds", "When the version was exported")
-        null = gauge("fwfm_reference_null_ratio", "Validation values outside the vocabulary", "field")
-        missing = gauge("fwfm_reference_missing_ratio", "Validation values that were missing", "field")
-        mean = gauge("fwfm_reference_click_probability", "Mean score on the validation data")
-        for name, model in self._registry.models.items():
+        info = version_gauge("fwfm_model_info", "1 for each version in use", "role")
+        created = version_gauge("fwfm_model_created_timestamp_seconds", "When the version was exported")
+        null = version_gauge("fwfm_reference_null_ratio", "Validation values outside the vocabulary", "field")
+        missing = version_gauge(
+            "fwfm_reference_missing_ratio", "Validation values that were missing", "field"
+        )
+        mean = version_gauge("fwfm_reference_click_probability", "Mean score on the validation data")
+        for name, model in self._registry.lineup.models.items():
             for version, role in zip(model.in_use, ("live", "canary"), strict=False):
                 labels, manifest = [name, version.name], version.model.manifest
                 info.add_metric([*labels, role], 1)
@@ -127,3 +135,27 @@ class ServerMetrics(Collector):
                         for field, ratio in ratios.items():
                             family.add_metric([*labels, field], ratio)
         yield from (info, created, null, missing, mean)
+
+    def _catalogue(self) -> Iterator[Metric]:
+        shared, lineup = self._shared, self._registry.lineup
+        yield attempts("fwfm_catalogue_loads", "Attempts to load a catalogue", shared.catalogue_loads)
+        yield total("fwfm_catalogue_unknown_ids", "Requested ids that it lacked", shared.unknown_ids)
+        if lineup.catalogue is None:
+            return
+        about = lineup.catalogue.catalogue.about
+        yield GaugeMetricFamily("fwfm_catalogue_ads", "How many it holds", about.ads)
+        created = about.created.timestamp()
+        yield GaugeMetricFamily("fwfm_catalogue_created_timestamp_seconds", "When it was written", created)
+        null = version_gauge(
+            "fwfm_catalogue_null_ratio", "Ads whose value is outside the vocabulary", "field"
+        )
+        missing = version_gauge("fwfm_catalogue_missing_ratio", "Ads whose value is missing", "field")
+        for name, model in lineup.models.items():
+            for version in model.in_use:
+                ads = lineup.catalogue.ads.get(version.staged.folder)
+                if ads is None:
+                    continue
+                for field in ads.names:
+                    null.add_metric([name, version.name, field], ads.coverage.null[field])
+                    missing.add_metric([name, version.name, field], ads.coverage.missing[field])
+        yield from (null, missing)

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwfm.bundle.manifest import MAX_FIELDS
+from fwfm.engine.lineup import SharedLineup
 from fwfm.engine.refusals import STATUSES
-from fwfm.engine.rollout import SharedRollout
 
 SECONDS = (1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0)
 ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 10_000)
@@ -30,13 +30,10 @@ def shared_zeros(*shape: int, dtype: type[np.generic] = np.int64) -> NDArray[Any
     return np.frombuffer(mmap.mmap(-1, 8 * math.prod(shape)), dtype).reshape(shape)
 
 
-class SharedModel:
-    """One model's rollout, and the counters of its versions, each of which has a slot."""
+class VersionCounters:
+    """The counters of one model's versions, each of which has a slot."""
 
     def __init__(self, workers: int) -> None:
-        self.rollout = SharedRollout()
-        self.followed = shared_zeros(workers)  # the generation of the rollout that each worker serves
-        self.cannot_follow = shared_zeros(workers)
         self.probabilities = shared_zeros(VERSION_SLOTS, workers, len(PROBABILITIES) + 2, dtype=np.float64)
         self._fields = shared_zeros(VERSION_SLOTS, workers, 2 * MAX_FIELDS)
 
@@ -57,14 +54,19 @@ class SharedServer:
         self.loader = workers
         self.supervisor = workers + 1
         processes = workers + 2
-        self.models = {name: SharedModel(workers) for name in models}
+        self.lineup = SharedLineup()
+        self.models = {name: VersionCounters(workers) for name in models}
         self.loads = shared_zeros(len(LOAD_RESULTS))
+        self.catalogue_loads = shared_zeros(len(LOAD_RESULTS))
         self.draining = shared_zeros(1)
         self.restarts = shared_zeros(processes, len(RESTART_REASONS))
         self.connections_dealt = shared_zeros(workers)
         # Each row is written by its process.
         self.heartbeats = shared_zeros(processes, dtype=np.float64)
         self.loading = shared_zeros(processes)  # where a step may rightly take long
+        self.followed = shared_zeros(workers)  # the generation of the lineup that it serves
+        self.cannot_follow = shared_zeros(workers)
+        self.unknown_ids = shared_zeros(workers)
         self.lines_dropped = shared_zeros(processes)
         self.connections_taken = shared_zeros(workers)
         self.connections_open = shared_zeros(workers)

@@ -1,6 +1,5 @@
 """The OpenAPI document, which follows the live version's fields."""
 
-from functools import lru_cache
 from typing import Any
 
 from fastapi import FastAPI
@@ -8,7 +7,7 @@ from fastapi import FastAPI
 from fwfm.engine.job import Codec
 from fwfm.engine.registry import Registry
 from fwfm.protocols import schema
-from fwfm.protocols.predict import Explain, Predict
+from fwfm.protocols.predict import Explain, Predict, Rank
 
 DESCRIPTION = """Click probabilities from a Field-weighted Factorization Machine.
 
@@ -28,7 +27,7 @@ OTHER_PROTOCOLS: dict[str, Any] = {
     "tags": ["other servers' protocols"],
     "responses": {"4XX": {"model": schema.ProtocolError}, "5XX": {"model": schema.ProtocolError}},
 }
-REPLIES = {Predict: schema.Predictions, Explain: schema.Explanations}
+REPLIES = {Predict: schema.Predictions, Rank: schema.Ranking, Explain: schema.Explanations}
 
 
 def route_options(codec: type[Codec], path: str, model_name: str) -> dict[str, Any]:
@@ -57,26 +56,37 @@ def route_options(codec: type[Codec], path: str, model_name: str) -> dict[str, A
 
 def follow_live_version(app: FastAPI, registry: Registry) -> None:
     describe_routes = app.openapi
+    described_generation = None
 
-    @lru_cache(1)
-    def document(_version: object, unused: frozenset[str]) -> dict[str, Any]:
-        app.openapi_schema = None
-        described = describe_routes()
-        model = schema.request_model(
-            registry.default.live.model.manifest, unused, registry.settings.max_instances
-        )
-        request = model.model_json_schema(ref_template="#/components/schemas/{model}")
-        described["components"]["schemas"] |= {**request.pop("$defs"), "Request": request}
-        content = {"schema": {"$ref": "#/components/schemas/Request"}, "example": request["examples"][0]}
-        for path in (*Predict.PATHS, *Explain.PATHS):
-            described["paths"][path]["post"]["requestBody"] = {
-                "required": True,
-                "content": {"application/json": content},
-            }
-        return described
+    def document() -> dict[str, Any]:
+        nonlocal described_generation
+        generation = registry.shared.followed[registry.worker]
+        if app.openapi_schema is None or described_generation != generation:
+            app.openapi_schema = None
+            app.openapi_schema = _with_bodies(describe_routes(), registry)
+            described_generation = generation
+        return app.openapi_schema
 
-    def current_document() -> dict[str, Any]:
-        live = registry.default.live
-        return document(live.staged, live.served.unused)
+    app.openapi = document  # type: ignore[method-assign]
 
-    app.openapi = current_document  # type: ignore[method-assign]
+
+def _with_bodies(document: dict[str, Any], registry: Registry) -> dict[str, Any]:
+    lineup = registry.lineup
+    live = lineup.models[registry.settings.name].live
+    example = live.model.manifest.example_request()
+    ads = lineup.catalogue and lineup.catalogue.ads.get(live.staged.folder)
+    whole_row = example["context"] | example["instances"][0]
+    context = {name: value for name, value in whole_row.items() if not ads or name not in ads.names}
+    schemas = document["components"]["schemas"]
+    for path, model in schema.request_models(live.served).items():
+        body = model.model_json_schema(ref_template="#/components/schemas/{model}")
+        schemas |= {**body.pop("$defs"), model.__name__: body}
+        content = {
+            "schema": {"$ref": f"#/components/schemas/{model.__name__}"},
+            "example": {"context": context, "top_k": 3} if path in Rank.PATHS else example,
+        }
+        document["paths"][path]["post"]["requestBody"] = {
+            "required": True,
+            "content": {"application/json": content},
+        }
+    return document

@@ -31,10 +31,10 @@ class JsonCodec(Codec):
 
     def __init__(self, served: Served) -> None:
         self.served = served
-        self.fields = tuple(served.manifest.names)
+        self.fields = tuple(dict.fromkeys(field.name for field in served.fields))
         self.names = served.unused.union(self.fields)
         self.Name: Any = Literal[(*self.fields, *served.unused)]  # as a key's type, it refuses any other
-        self.list_fields = {field.name for field in served.manifest.fields if field.is_list}
+        self.list_fields = {field.name for field in served.fields if field.is_list}
         self.limit = served.settings.max_instances
         self.limit_option = "--max-instances"
         self.rows_at_once = VALUES_AT_ONCE // len(self.fields)

@@ -34,6 +34,7 @@ class ObjectCodec(JsonCodec):
     """Decodes by the quickest of three decoders that fits. All give the same result."""
 
     COLUMNS: ClassVar[str]  # the key that holds them
+    FORMS: ClassVar[tuple[str, ...]]  # the keys that can give candidates; a body has just one of them
     OPTIONS: ClassVar[dict[str, Any]]  # the other keys, with their types
 
     def __init__(self, served: Served) -> None:
@@ -67,17 +68,23 @@ class ObjectCodec(JsonCodec):
 
         rows = decoded.instances
         columns = getattr(decoded, self.COLUMNS)
-        if (rows is None) == (columns is None):
-            kind = "missing" if rows is None else "value_error"
-            raise InputError(("instances",), f"send either `instances` or `{self.COLUMNS}`", kind)
-        if rows is None:
-            return self.from_columns(columns, decoded.context), decoded
+        if rows is None or columns is not None or not self.FORMS or getattr(decoded, "ids", None) is not None:
+            self._require_one_form(decoded)
+            return self.from_columns(columns or {}, decoded.context), decoded
         if learned:
             return self._from_structs(learned, rows, decoded.context), decoded
         candidates = from_rows(rows, decoded.context, self.served.unused)
         if rows and self._until_relearning <= 0:
             self._learn(candidates.names, tuple(sorted(self.served.unused.intersection(rows[0]))))
         return candidates, decoded
+
+    def _require_one_form(self, decoded: Any) -> None:
+        sent = [key for key in ("instances", self.COLUMNS, "ids") if getattr(decoded, key, None) is not None]
+        if sent and not self.FORMS:
+            raise InputError((sent[0],), "this route takes no candidates", "extra_forbidden")
+        if self.FORMS and len(sent) != 1:
+            keys = " or ".join(f"`{key}`" for key in self.FORMS)
+            raise InputError(("instances",), f"send either {keys}", "value_error" if sent else "missing")
 
     def split(self, message: Message, scale: int) -> Parts:
         outline = self._decode_outline(message.body)

@@ -10,8 +10,8 @@ from fastapi import APIRouter, Path
 from fastapi.responses import JSONResponse
 
 from fwfm.bundle.manifest import Field
+from fwfm.catalogue.decision import Outcome
 from fwfm.encoding.candidates import from_columns
-from fwfm.encoding.encoded import Floats
 from fwfm.encoding.vocabulary import unknown_field
 from fwfm.engine.health import check_health
 from fwfm.engine.job import Message, Query, Reply
@@ -136,7 +136,8 @@ class OpenInference(JsonCodec):
             yield None
         return tensors
 
-    def write(self, query: Query, probabilities: Floats) -> Reply:
+    def write(self, query: Query, outcome: Outcome) -> Reply:
+        probabilities = outcome.predictions
         request_id, binary = query.options
         output: dict[str, Any] = {"name": OUTPUT, "datatype": "FP32", "shape": probabilities.shape}
         reply: dict[str, Any] = {
@@ -194,13 +195,13 @@ def metadata_routes(registry: Registry) -> APIRouter:
     @router.get("/models/{name}/ready")
     @router.get("/models/{name}/versions/{version}/ready")
     async def model_ready(name: Name, version: str | None = None) -> JSONResponse:
-        registry.find(name).named(version)
+        registry.lineup.find(name).named(version)
         return readiness(name=name)
 
     @router.get("/models/{name}")
     @router.get("/models/{name}/versions/{version}")
     async def model_metadata(name: Name, version: str | None = None) -> dict[str, Any]:
-        model, datatypes = registry.find(name), {"categorical": "BYTES", "numeric": "FP64"}
+        model, datatypes = registry.lineup.find(name), {"categorical": "BYTES", "numeric": "FP64"}
         inputs = [
             {"name": field.name, "datatype": datatypes[field.kind], "shape": _shape(field)}
             for field in model.named(version).model.manifest.fields
@@ -220,7 +221,7 @@ def metadata_routes(registry: Registry) -> APIRouter:
         datatypes = {"categorical": "TYPE_STRING", "numeric": "TYPE_FP64"}
         inputs = [
             {"name": field.name, "data_type": datatypes[field.kind], "dims": _shape(field), "optional": True}
-            for field in registry.find(name).named(version).model.manifest.fields
+            for field in registry.lineup.find(name).named(version).model.manifest.fields
         ]
         outputs = [{"name": OUTPUT, "data_type": "TYPE_FP32", "dims": [-1]}]
         return {"name": name, "platform": PLATFORM, "max_batch_size": 0, "input": inputs, "output": outputs}

@@ -1,4 +1,4 @@
-"""This server's own protocol: `POST /predict`, `POST /explain` and `GET /model`."""
+"""This server's own protocol: `POST /predict`, `/rank` and `/explain`, and `GET /model`."""
 
 from typing import Annotated, Any, ClassVar
 
@@ -6,37 +6,44 @@ import msgspec
 import orjson
 from fastapi import APIRouter
 
-from fwfm.encoding.encoded import Floats
-from fwfm.engine.job import Message, Query, Reply, Served
+from fwfm.catalogue.decision import Outcome
+from fwfm.engine.job import AuctionTerms, Message, Query, Reply, Served
+from fwfm.engine.refusals import OverLimit
 from fwfm.engine.registry import Registry
+from fwfm.engine.versions import ServedCatalogue, ServedModel, Version
 from fwfm.errors import InputError
+from fwfm.protocols.json_codec import Parts, Value
 from fwfm.protocols.objects import ObjectCodec
 
 MOST_EXPLAINED_PAIRS = 100_000  # bounds the size of a reply
 PAIRS_AT_ONCE = 4000
 
 
-class Predict(ObjectCodec):
-    """Candidates as `instances` or `columns`, and errors as FastAPI writes them."""
+TopK = Annotated[int, msgspec.Meta(ge=1)]
+Models = Annotated[list[str], msgspec.Meta(min_length=1)]
 
-    PATHS: ClassVar = {"/predict": "Score candidates"}
+
+class OwnCodec(ObjectCodec):
+    """What this protocol's routes share: the reply, and errors as FastAPI writes them."""
+
     INVALID = 422
     COLUMNS = "columns"
-    OPTIONS: ClassVar = {"top_k": Annotated[int, msgspec.Meta(ge=1)]}
 
-    def decode(self, message: Message) -> Query:
-        candidates, decoded = self.decode_objects(message.body)
-        return Query(candidates, decoded.top_k)
-
-    def write(self, query: Query, probabilities: Floats) -> Reply:
-        reply: dict[str, Any] = {}
+    def write(self, query: Query, outcome: Outcome) -> Reply:
+        reply = outcome.reply()
         if self.explains:
+            del reply["predictions"]
             reply["explanations"] = query.explanations
-        else:
-            reply["predictions"] = probabilities
-        if query.options:
-            reply["top"] = (-probabilities).argsort(kind="stable")[: query.options]
         reply["version"] = self.served.version
+        if query.terms and query.terms.models and query.versions:
+            if self.served.model not in query.versions:
+                reply["version"] = query.versions[query.terms.models[0]]
+            reply["by_model"] = {
+                model: {"predictions": predictions, "version": version}
+                for (model, version), predictions in zip(
+                    query.versions.items(), outcome.by_model, strict=True
+                )
+            }
         if query.candidates.ignored:
             reply["ignored_fields"] = sorted(query.candidates.ignored)
         return Reply(orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY))
@@ -49,11 +56,69 @@ class Predict(ObjectCodec):
         return {"detail": [{"loc": [part, *error.location], "msg": error.reason, "type": error.kind}]}
 
 
-class Explain(Predict):
-    """The same body, with a lower limit."""
+class Predict(OwnCodec):
+    """Candidates as `instances`, as `columns`, or as the catalogue's `ids`."""
+
+    PATHS: ClassVar = {"/predict": "Score candidates"}
+    FORMS: ClassVar[tuple[str, ...]] = ("instances", "columns", "ids")
+    OPTIONS: ClassVar = {"top_k": TopK, "bids": list[float], "ids": list[Value], "models": Models}
+
+    def __init__(self, served: Served) -> None:
+        super().__init__(served.for_all_models())
+        self._has_several_models = bool(served.other_models_fields)
+
+    def decode(self, message: Message) -> Query:
+        candidates, body = self.decode_objects(message.body)
+        is_plain = body.top_k is body.bids is body.ids is body.models is None
+        if is_plain and not self._has_several_models:
+            return Query(candidates)
+        if body.ids and len(body.ids) > self.limit:
+            raise self.too_many()
+        candidates.is_for_several_models = self._has_several_models
+        return Query(candidates, None, AuctionTerms(body.models, body.top_k, body.bids, body.ids))
+
+
+class Rank(Predict):
+    """A context, and which of the catalogue's ads may win."""
+
+    PATHS: ClassVar = {"/rank": "Find the catalogue's best ads"}
+    OPTIONS: ClassVar = {
+        "top_k": TopK,
+        "where": dict[str, Value | list[Value]],
+        "exclude": list[Value],
+        "models": Models,
+    }
+    FORMS: ClassVar = ()
+    ranks_catalogue = True
+
+    def decode(self, message: Message) -> Query:
+        candidates, body = self.decode_objects(message.body)
+        if body.top_k is None:
+            raise InputError(("top_k",), "say how many of the best ads to give", "missing")
+        lists = [body.exclude or (), *(each for each in (body.where or {}).values() if type(each) is list)]
+        if max(map(len, lists)) > self.limit:
+            raise OverLimit(
+                f"a list in `where` or `exclude` may have at most {self.limit} values (--max-instances)"
+            )
+        candidates.is_for_several_models = self._has_several_models
+        terms = AuctionTerms(body.models, body.top_k, None, None, True, body.where, body.exclude)
+        return Query(candidates, None, terms)
+
+    def split(self, message: Message, scale: int) -> Parts:
+        return iter(())
+
+
+class Explain(OwnCodec):
+    """Candidates as for /predict, with a lower limit."""
 
     PATHS: ClassVar = {"/explain": "Split each candidate's logit by field and pair"}
+    FORMS: ClassVar = ("instances", "columns")
+    OPTIONS: ClassVar = {"top_k": TopK}
     explains = True
+
+    def decode(self, message: Message) -> Query:
+        candidates, body = self.decode_objects(message.body)
+        return Query(candidates, None, AuctionTerms(top_k=body.top_k))
 
     def __init__(self, served: Served) -> None:
         super().__init__(served)
@@ -71,14 +136,30 @@ def metadata_routes(registry: Registry) -> APIRouter:
 
     @router.get("/model")
     async def model() -> dict[str, Any]:
-        """The live version's fields and training metrics, and a valid request."""
-        served = registry.default
+        """The live version's fields and training metrics, a valid request, the catalogue and the models."""
+        lineup = registry.lineup
+        served = lineup.models[registry.settings.name]
         manifest = served.live.model.manifest
         return manifest.summary() | {
-            "version": served.live.name,
-            "canary": served.canary and served.canary.name,
+            **_versions_of(served),
             "ignored": sorted(served.live.served.unused),
             "example": manifest.example_request(),
+            "catalogue": lineup.catalogue and _describe(lineup.catalogue, served.live, registry),
+            "models": {name: _versions_of(each) for name, each in lineup.models.items()},
         }
 
     return router
+
+
+def _versions_of(model: ServedModel) -> dict[str, str | None]:
+    return {"version": model.live.name, "canary": model.canary.name if model.canary else None}
+
+
+def _describe(served: ServedCatalogue, live: Version, registry: Registry) -> dict[str, Any]:
+    ads = served.ads.get(live.staged.folder)
+    return {
+        **served.catalogue.about.summary(),
+        "unknown_ids": int(registry.shared.unknown_ids.sum()),
+        "null_ratio": ads and ads.coverage.null,
+        "missing_ratio": ads and ads.coverage.missing,
+    }

@@ -7,8 +7,8 @@ import orjson
 from fastapi import APIRouter, Path
 
 from fwfm.bundle.manifest import Field
+from fwfm.catalogue.decision import Outcome
 from fwfm.encoding.candidates import Candidates
-from fwfm.encoding.encoded import Floats
 from fwfm.engine.health import check_health
 from fwfm.engine.job import Message, Query, Reply
 from fwfm.engine.registry import Registry
@@ -31,6 +31,7 @@ class TensorFlow(ObjectCodec):
         "/v1/models/{name}/versions/{version}:predict": "The same, by the live version or the canary",
     }
     COLUMNS = "inputs"
+    FORMS: ClassVar = ("instances", "inputs")
     OPTIONS: ClassVar = {"signature_name": str, "parameters": Skipped}
 
     def column_type(self, cell: Any) -> Any:
@@ -53,8 +54,8 @@ class TensorFlow(ObjectCodec):
             raise InputError(("inputs",), reason)
         return super().from_columns(lists, scalars | context)
 
-    def write(self, query: Query, probabilities: Floats) -> Reply:
-        reply = {query.options: probabilities, "version": self.served.version}
+    def write(self, query: Query, outcome: Outcome) -> Reply:
+        reply = {query.options: outcome.predictions, "version": self.served.version}
         if query.candidates.ignored:
             reply["ignored_fields"] = sorted(query.candidates.ignored)
         return Reply(orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY))
@@ -76,20 +77,24 @@ def metadata_routes(registry: Registry) -> APIRouter:
 
     @router.get("")
     async def model_names() -> dict[str, list[str]]:
-        return {"models": list(registry.models)}
+        return {"models": list(registry.lineup.models)}
 
     @router.get("/{name}")
     @router.get("/{name}/versions/{version}")
     async def model_status(name: Name, version: str | None = None) -> dict[str, Any]:
         status = {"error_code": "OK", "error_message": ""}
-        state = {"version": registry.find(name).named(version).name, "state": "AVAILABLE", "status": status}
+        state = {
+            "version": registry.lineup.find(name).named(version).name,
+            "state": "AVAILABLE",
+            "status": status,
+        }
         is_ready = check_health(registry.shared).is_ready
         return {"name": name, "ready": is_ready, "model_version_status": [state]}
 
     @router.get("/{name}/metadata")
     @router.get("/{name}/versions/{version}/metadata")
     async def signature(name: Name, version: str | None = None) -> dict[str, Any]:
-        found = registry.find(name).named(version)
+        found = registry.lineup.find(name).named(version)
         default = {
             "inputs": {field.name: _input_info(field) for field in found.model.manifest.fields},
             "outputs": {OUTPUT: _tensor_info(OUTPUT, "DT_FLOAT")},

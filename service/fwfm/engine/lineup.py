@@ -4,7 +4,7 @@ import mmap
 
 import msgspec
 
-MOST_BYTES = 2**26  # of one rollout; pages cost nothing until they are written
+MOST_BYTES = 2**26  # of one lineup; pages cost nothing until they are written
 
 
 class StagedVersion(msgspec.Struct, frozen=True):
@@ -33,8 +33,31 @@ class Rollout(msgspec.Struct, frozen=True):
         return (self.live, self.canary) if self.canary else (self.live,)
 
 
-class SharedRollout:
-    """The latest rollout. Its one writer uses two buffers in turn, so its death leaves a whole one."""
+class StagedCatalogue(msgspec.Struct, frozen=True):
+    """A verified private copy of the catalogue, with what each version in use makes of it.
+
+    Both dicts go by a version's `folder`, and each version is in one of them.
+    """
+
+    file: str
+    rows: dict[str, str]  # the file of that version's rows
+    refusals: dict[str, str]  # why that version cannot score it
+
+    @property
+    def files(self) -> list[str]:
+        return [self.file, *self.rows.values()]
+
+
+class Lineup(msgspec.Struct, frozen=True):
+    """All that the server serves. Workers swap it as one, so no reply mixes two."""
+
+    rollouts: dict[str, Rollout]  # by model
+    catalogue: StagedCatalogue | None = None
+    is_catalogue_behind: bool = False  # the folder's own could not be loaded
+
+
+class SharedLineup:
+    """The latest lineup. Its one writer uses two buffers in turn, so its death leaves a whole one."""
 
     def __init__(self) -> None:
         self._buffers = mmap.mmap(-1, MOST_BYTES), mmap.mmap(-1, MOST_BYTES)
@@ -42,19 +65,19 @@ class SharedRollout:
 
     @property
     def generation(self) -> int:
-        """How many rollouts there have been."""
+        """How many lineups there have been."""
         return self._cells[2]
 
-    def write(self, rollout: Rollout) -> None:
-        content = msgspec.msgpack.encode(rollout)
+    def write(self, lineup: Lineup) -> None:
+        content = msgspec.msgpack.encode(lineup)
         side = (self.generation + 1) % 2
         self._buffers[side][: len(content)] = content
         self._cells[side] = len(content)
         self._cells[2] += 1
 
-    def read(self) -> Rollout:
+    def read(self) -> Lineup:
         while True:
             generation = self.generation
             content = self._buffers[generation % 2][: self._cells[generation % 2]]
             if generation == self.generation:
-                return msgspec.msgpack.decode(content, type=Rollout)
+                return msgspec.msgpack.decode(content, type=Lineup)
