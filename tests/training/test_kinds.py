@@ -161,9 +161,12 @@ def test_ids_that_lost_digits_are_refused(written, opened):
         opened({"user": written})
 
 
-def test_ids_with_marks_between_their_thousands_are_refused(opened):
-    with pytest.raises(FwfmError, match=r"column 'ad': '100 000' has marks"):
-        opened({"ad": among("7", "100 000")})
+@pytest.mark.parametrize(
+    ("name", "written"), [("ad", among("7", "100 000")), ("ad_id", [f"{1_234_000 + each:,}" for each in IDS])]
+)
+def test_ids_with_marks_between_their_thousands_are_refused(name, written, opened):
+    with pytest.raises(FwfmError, match=f"column '{name}': '1.*' has marks"):
+        opened({name: written})
 
 
 @pytest.mark.parametrize("name", ["weight", "Count", "sample_weight", "impressions"])
@@ -225,3 +228,19 @@ def test_too_many_keys_are_refused_before_the_rows_are_read(tmp_path):
         open_dataset(tmp_path / "log.jsonl", None, None, read_options({}), None),
     ):
         pass
+
+
+@pytest.mark.parametrize(
+    ("data", "lists", "ignored"),
+    [
+        ("kuairand/20220425.csv", ["tags", "history"], ["time_ms"]),
+        ("criteo/sample.ffm", ["field_16", "field_17"], ["field_11"]),
+        ("criteo/train.csv", [], []),
+        ("frappe/valid.csv", [], []),
+    ],
+)
+def test_real_logs_need_no_option(data, lists, ignored, real_data):
+    with open_dataset(real_data / data, None, None, read_options({}), None) as dataset:
+        fields = dataset.vocabulary.fields
+    assert [field.name for field in fields if field.is_list] == lists
+    assert all(field.transform == "text" for field in fields) and dataset.ignored == ignored

@@ -28,6 +28,7 @@ WHOLE = re.compile(rf"[-+]?\d+|{EXPONENT.pattern}", re.ASCII)
 RESPELT = re.compile(r"\+|-?0\d|.*[eE]")
 SPREADSHEET_ROUNDED = re.compile(r"\d\.\d{3,5}E\+(1[1-9]|[2-9]\d)")
 GROUPED = re.compile(r"\d{1,3}([\s'’]\d{3})*")
+GROUPED_ID = re.compile(r"\d{1,3}([,.]\d{3})*")  # only a name tells these from quantities
 UNIT = re.compile(r"^[-+−]?([A-Z]{0,2}[$¢-¥₠-₿])|([$¢-¥₠-₿%])$")
 WITH_COMMA = re.compile(numbers.WITH_COMMA)
 WITH_POINT = re.compile(numbers.WITH_POINT)
@@ -185,6 +186,8 @@ def are_joined_by_bars(values: list[str]) -> bool:
 def _holds_codes(column: Profile) -> bool:
     """Versions such as 14.2 and sizes such as 300,250 only look like numbers: 14.2.1 may come next."""
     values = column.values
+    if "id" in column.name_words and column.all_match(GROUPED_ID):
+        return True
     if column.name_words & AMOUNT_WORDS:
         return False
     if column.name_words & VERSION_WORDS or fold(column.name).endswith("version"):
@@ -241,7 +244,7 @@ def _hardly_repeats(column: Profile) -> bool:
 
 
 def _refuse_mangled_ids(column: Profile) -> None:
-    if column.all_match(GROUPED):
+    if column.all_match(GROUPED) or ("id" in column.name_words and column.all_match(GROUPED_ID)):
         for value in column.values:
             if not value.isdigit():
                 cure = "save ids without them; if they belong there, use --categorical"
