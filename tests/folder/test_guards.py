@@ -123,7 +123,7 @@ def test_only_a_model_clearly_worse_than_the_base_rate_is_refused(objections, en
         (trained(), trained(0.97), False),
         (trained(), trained(1.0, valid_clicks=20), False),
         (trained(0.99), trained(1.0), False),
-        (trained(0.9, error=0.03), trained(1.0), False),
+        (trained(0.9, error=0.04), trained(1.0), False),
     ],
 )
 def test_a_model_that_learnt_nothing_does_not_replace_a_good_one(objections, live, new, refused):

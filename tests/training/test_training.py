@@ -159,6 +159,8 @@ def test_ctrl_c_keeps_the_best_model_and_no_scratch_file(long_log, tmp_path):
     assert json.loads(printed)["valid"]["auc"] > 0.65
     training = fwfm.load(tmp_path / "bundle").manifest.training
     assert training.history and training.interrupted
+    with pytest.raises(FwfmError, match="interrupted guard"):
+        fwfm.publish(tmp_path / "bundle", tmp_path / "models")
     assert not list(scratch.iterdir())
 
 

@@ -16,7 +16,7 @@ from fwfm.encoding.encoded import Encoded, Integers
 from fwfm.encoding.values import MISSING, features, fingerprints, members
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.outcomes import Outcomes
-from fwfm_export.data import DataOptions, Paths, Table, open_table
+from fwfm_export.data import Table
 from fwfm_export.data.outcomes import OutcomeColumns, OutcomeReader, find_outcome_columns, remembered
 from fwfm_export.dataset import times
 from fwfm_export.dataset.packed import PackedColumn
@@ -171,11 +171,8 @@ def _keys(field: Field, column: PackedColumn) -> tuple[Keys, Rows]:
 
 
 @contextmanager
-def open_log(
-    data: Paths, options: DataOptions, model: Manifest, time_column: str | None = None
-) -> Iterator[ClickLog]:
+def open_log(table: Table, model: Manifest, time_column: str | None = None) -> Iterator[ClickLog]:
     """New rows for a model: its fields exactly, and its label, weights and times where DATA has them."""
-    table = open_table(data, options)
     outcome_columns = find_outcome_columns(table, remembered(model), skip=model.names)
     if time_column is None and model.time_column is not None and model.time_column in table:
         time_column = model.time_column

@@ -50,6 +50,16 @@ def refuse_repeats(learnt: Iterable[str], files: list[Fingerprint]) -> None:
             raise FwfmError(f"{source.file.name} holds the same rows as {first.file.name}; give only one")
 
 
+def unlearnt(learnt: Iterable[str], files: list[Fingerprint]) -> list[Fingerprint]:
+    """The files that have rows and that `refuse_repeats` would accept."""
+    known = set(learnt)
+    firsts: dict[tuple[str, str], Fingerprint] = {}
+    for file in files:
+        if file.digest not in known and _has_rows(file.source):
+            firsts.setdefault((file.digest, str(file.source.file.partition)), file)
+    return list(firsts.values())
+
+
 def remembered(earlier: Iterable[str], files: list[Fingerprint]) -> tuple[str, ...]:
     """What a bundle records once it has learnt these files too."""
     return tuple(dict.fromkeys([*earlier, *(file.digest for file in files)]))[-REMEMBERED_FILES:]

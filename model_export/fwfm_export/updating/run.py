@@ -3,14 +3,14 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from fwfm.bundle.files import MANIFEST, read_manifest
 from fwfm.bundle.manifest import Manifest, Metrics, Training, Trial, Update
 from fwfm.errors import FwfmError
 from fwfm.folder.commands import current_state
 from fwfm.metrics import loss_gap
-from fwfm_export.data import DataOptions, Paths
+from fwfm_export.data import DataOptions, Paths, Table, open_table
 from fwfm_export.dataset.coverage import measure_coverage
 from fwfm_export.dataset.log import ClickLog, open_log
 from fwfm_export.export import refuse_existing
@@ -37,10 +37,21 @@ class Updated:
     dropped: int
 
 
-def update(source: str | Path, data: Paths, out: str | Path, **options: Any) -> Updated:
+@overload
+def update(
+    source: str | Path, data: Paths, out: str | Path, *, skip_learnt: Literal[False] = False, **options: Any
+) -> Updated: ...
+@overload
+def update(
+    source: str | Path, data: Paths, out: str | Path, *, skip_learnt: bool, **options: Any
+) -> Updated | None: ...
+def update(
+    source: str | Path, data: Paths, out: str | Path, *, skip_learnt: bool = False, **options: Any
+) -> Updated | None:
     """Goes on training `source`, a bundle or a model folder's live version, on `data` alone.
 
     `options` are those that describe DATA, such as `weight="w"`. Any that is not given is the model's.
+    With `skip_learnt`, files that it has learnt are passed over, and if that is all of them it gives None.
     """
     refuse_existing(out)
     DataOptions.checked(options)
@@ -52,9 +63,15 @@ def update(source: str | Path, data: Paths, out: str | Path, **options: Any) -> 
     reading = read_options(options, parent)
     if "label" not in options:
         reading = reading.model_copy(update={"label": None})  # the model's is used where DATA has it
-    with open_log(data, reading, parent) as log, one_thread():
-        files = lineage.fingerprints(log.table)
-        lineage.refuse_repeats(parent.training.learnt_files, files)
+    files = lineage.fingerprints(open_table(data, reading))
+    if skip_learnt:
+        files = lineage.unlearnt(parent.training.learnt_files, files)
+        if not files:
+            logger.info("the model has learnt every file, so nothing is written")
+            return None
+    lineage.refuse_repeats(parent.training.learnt_files, files)
+    table = Table([file.source for file in files], reading)
+    with open_log(table, parent) as log, one_thread():
         period = learn_period(old, log)
         changes = _changes(parent.version, parent.training, period, log, old)
     changes["learnt_files"] = lineage.remembered(parent.training.learnt_files, files)

@@ -27,6 +27,11 @@ def register(commands: Any) -> None:
     update.add_argument("source", metavar="FROM", help="a bundle, or a model folder's live version")
     update.add_argument("data", nargs="+", metavar="DATA", help=DATA_HELP)
     update.add_argument("--out", required=True, metavar="BUNDLE", help="the directory to create")
+    update.add_argument(
+        "--skip-learnt",
+        action="store_true",
+        help="pass over files that FROM has learnt, and write nothing if no other is left",
+    )
     update.add_argument("--json", action="store_true", help="print the result as JSON")
     add_data_options(update)
     update.set_defaults(run=_update)
@@ -135,7 +140,11 @@ def _train(args: argparse.Namespace) -> None:
 def _update(args: argparse.Namespace) -> None:
     from fwfm_export.updating.run import update
 
-    updated = update(args.source, args.data, args.out, **data_options(args))
+    updated = update(args.source, args.data, args.out, skip_learnt=args.skip_learnt, **data_options(args))
+    if updated is None:
+        if args.json:
+            print(json.dumps({"before": None, "rows": 0, "added": 0, "dropped": 0}))
+        return
     assert updated.manifest.training and updated.manifest.training.update
     record = updated.manifest.training.update
     if args.json:

@@ -152,7 +152,7 @@ def base_rate(proposal: Proposal) -> str | None:
 
     live = _gain(proposal.live.training if proposal.live else None)
     has_learnt_nothing = gain.share < NO_GAIN and gain.clicks >= ENOUGH_CLICKS and not training.update
-    if has_learnt_nothing and live and live.share - STANDARD_ERRORS * live.error > CLEAR_GAIN:
+    if has_learnt_nothing and live and live.share > max(CLEAR_GAIN, STANDARD_ERRORS * live.error):
         return (
             f"it is no better than the base rate {figure}, and the live version is far better; "
             "check that its labels belong to its rows"
