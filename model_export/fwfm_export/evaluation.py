@@ -1,7 +1,7 @@
 """`fwfm evaluate`: how well a model's scores, or logged ones, match the clicks."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import pydantic
 from numpy.typing import NDArray
 
 from fwfm.bundle.manifest import Field, Metrics
+from fwfm.encoding.encoded import Integers
 from fwfm.encoding.values import features, members
 from fwfm.errors import FwfmError
 from fwfm.metrics import measure
@@ -83,21 +84,32 @@ def no_better_than_base_rate(metrics: Metrics) -> bool:
 
 
 def segments(outcomes: Outcomes, probabilities: Probabilities, by: pl.DataFrame) -> list[Segment]:
-    """One for each combination of values in `by`, most rows first. A list is in each member's segment."""
+    return [
+        Segment(by=values, **measure(outcomes[rows], probabilities[rows]).model_dump())
+        for values, rows in segment_rows(outcomes, by)
+    ]
+
+
+def segment_rows(outcomes: Outcomes, by: pl.DataFrame) -> Iterator[tuple[dict[str, str | None], Integers]]:
+    """Each combination of `by`'s values with its rows, most first. A list is in each member's segment."""
     keys = [f"key {place}" for place in range(by.width)]  # the columns' own names could be anything
     frame = pl.DataFrame(dict(zip(keys, by, strict=True))).with_row_index("row")
     for key in keys:
         if frame[key].dtype == pl.List:
             frame = frame.with_columns(pl.col(key).list.unique()).explode(key, empty_as_null=True)
     groups = frame.group_by(keys).agg("row").sort(keys, nulls_last=True)
-    found = []
+    groups = groups.sort(pl.col("row").list.len(), descending=True, maintain_order=True)
     for values, rows in zip(groups.select(keys).iter_rows(), groups["row"], strict=True):
         chosen = rows.to_numpy()
-        within = outcomes[chosen]
-        if within.weights.any():
-            metrics = measure(within, probabilities[chosen])
-            found.append(Segment(by=dict(zip(by.columns, values, strict=True)), **metrics.model_dump()))
-    return sorted(found, key=lambda segment: -segment.rows)
+        if outcomes.weights[chosen].any():
+            yield dict(zip(by.columns, values, strict=True)), chosen
+
+
+def segment_columns(model: Model, table: Table, by: Sequence[str], columns: OutcomeColumns) -> pl.DataFrame:
+    """What `model_scores` gives as `by`, with no scoring."""
+    segmenting = _segmenting_fields(table, by, model.manifest.fields)
+    batches = table.batches(columns.names, fields=list(segmenting.values()))
+    return pl.concat(_segment_values(segmenting, batch) for batch in batches)
 
 
 def labelled_scores(bundle: Bundle, data: Paths, **options: Any) -> tuple[Outcomes, Probabilities]:
@@ -171,9 +183,13 @@ def _collected(
     for batch, scores in batches:
         reader.add(batch)
         probabilities.append(scores)
-        with batch.locating():
-            frames.append(pl.DataFrame({name: _spelt(field, batch) for name, field in by.items()}))
+        frames.append(_segment_values(by, batch))
     return ScoredRows(reader.outcomes(table), np.concatenate(probabilities), pl.concat(frames))
+
+
+def _segment_values(by: dict[str, Field], batch: Batch) -> pl.DataFrame:
+    with batch.locating():
+        return pl.DataFrame({name: _spelt(field, batch) for name, field in by.items()})
 
 
 def _spelt(field: Field, batch: Batch) -> pl.Series:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import jinja2
@@ -13,11 +14,14 @@ Points = Sequence[tuple[float, float]]
 
 MOST_MAPPED_FIELDS = 60  # more cells than this could not be told apart
 LISTED_PAIRS = 15
+LISTED_SEGMENTS = 12  # the largest, and as many more that are miscalibrated
 RAMP = ("#f4f7fb", "#bcd7ee", "#5b9fd4", "#1f5fa8", "#0b2559")
 
 
 @dataclass(frozen=True)
 class Axis:
+    """One side of a chart, from its first tick to its last."""
+
     title: str
     ticks: list[float]
 
@@ -39,11 +43,22 @@ class Axis:
 
 @dataclass(frozen=True)
 class Chart:
+    """Named lines on two axes."""
+
     x: Axis
     y: Axis
     lines: Mapping[str, Points]
     diagonal: bool = False
     dots: bool = True
+
+
+@dataclass(frozen=True)
+class SegmentTable:
+    """The segments of one column, or of one combination of columns, that the page has room for."""
+
+    title: str
+    segments: list[Numbers]
+    left_out: int
 
 
 def render(numbers: Numbers) -> str:
@@ -66,7 +81,19 @@ def render(numbers: Numbers) -> str:
         mapped_pairs=[pair for pair in numbers["pairs"] if all(name in leading for name in pair["fields"])],
         strongest=ranked[:LISTED_PAIRS],
         charts=_charts(numbers),
+        segment_tables=_segment_tables(numbers["segments"]),
+        ranked_fields=sorted(numbers["fields"], key=lambda field: -(field["importance"] or 0)),
     )
+
+
+def _segment_tables(segments: list[Numbers]) -> list[SegmentTable]:
+    tables = []
+    for columns, group in groupby(segments, key=lambda segment: list(segment["by"])):
+        found = list(group)
+        miscalibrated = [each for each in found[LISTED_SEGMENTS:] if each["miscalibrated"]]
+        listed = found[:LISTED_SEGMENTS] + miscalibrated[:LISTED_SEGMENTS]
+        tables.append(SegmentTable(" × ".join(columns), listed, len(found) - len(listed)))
+    return tables
 
 
 def _charts(numbers: Numbers) -> dict[str, Chart]:
