@@ -14,7 +14,16 @@ STEP_OPTIONS = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True, "error_mod
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the result on disk."""
-    compiled = numba.njit(no_cfunc_wrapper=True, error_model="numpy")(function)
+    return _cached(function)
+
+
+def threaded_kernel(function: Function) -> Function:
+    """A `kernel` that lets other threads run meanwhile, so it must use no intrinsic that needs the GIL."""
+    return _cached(function, nogil=True)
+
+
+def _cached(function: Function, **options: bool) -> Function:
+    compiled = numba.njit(no_cfunc_wrapper=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # no folder can hold a cache, so each start compiles
         KernelCache(function).attach_to(compiled)
     return cast(Function, compiled)
