@@ -57,7 +57,8 @@ class Engine:
         """Refuse what is hopeless before any of its body is read."""
         if job.announced_bytes > self.settings.max_body_bytes:
             return self.refuse(job, self._too_large())
-        queue = self._batcher.long if self._looks_long(job, job.announced_bytes) else self._batcher.short
+        job.is_long = job.announced_bytes > LARGE_BYTES or job.codec in self._registry.lineup.long_codecs
+        queue = self._batcher.long if job.is_long else self._batcher.short
         refusal = queue.refusal_in_advance(job.timeout, now)
         if refusal:
             self.refuse(job, refusal)
@@ -87,7 +88,8 @@ class Engine:
             return
         now = self._clock()
         job.waiting_since = now - unread_seconds
-        job.is_long = self._looks_long(job, len(job.message.body))
+        if len(job.message.body) > LARGE_BYTES:  # it came in chunks
+            job.is_long = True
         self._batcher.submit(job, now)
 
     def refuse(self, job: Job, error: Refusal | InputError) -> None:
@@ -114,8 +116,7 @@ class Engine:
             return
         try:
             lineup = self._registry.lineup
-            model = lineup.find(job.model)
-            version = model.named(job.version) if job.version else model.draw(job.routing_key)
+            version = lineup.choose(job)
             codec = version.codecs[job.codec]
             if job.is_long:
                 scale = 1 if self._batcher.has_short_traffic() else UNDISTURBED_SCALE
@@ -149,12 +150,6 @@ class Engine:
         yield PAUSE
         if job.answered or self._clock() - job.arrived >= job.timeout:
             raise TimedOut(str(TIMED_OUT))
-
-    def _looks_long(self, job: Job, body_bytes: int) -> bool:
-        codec = job.codec
-        if codec.ranks_catalogue and self._registry.lineup.ranking_is_long:
-            return True
-        return body_bytes > LARGE_BYTES or codec.explains
 
     def _answer(self, job: Job, reply: Reply) -> None:
         if job.answered:

@@ -75,9 +75,9 @@ class Registry:
             canary = versions[1] if rollout.canary else None
             models[name] = ServedModel(versions[0], canary, rollout.canary_percent / 100)
         catalogue = self._open_catalogue(lineup.catalogue, opened, rest) if lineup.catalogue else None
-        steps = [ads.scoring.estimates_per_step for ads in catalogue.ads.values()] if catalogue else []
-        is_long = bool(catalogue and steps and len(catalogue.catalogue) > min(steps))
-        self.lineup = ServedLineup(models, catalogue, is_long)
+        is_large = catalogue is not None and catalogue.takes_long_to_rank()
+        long_codecs = [codec for codec in self._codecs if codec.explains or (codec.ranks_catalogue and is_large)]
+        self.lineup = ServedLineup(models, catalogue, frozenset(long_codecs))
         self._staged_catalogue = lineup.catalogue
         self.shared.followed[self.worker] = generation
         self.shared.cannot_follow[self.worker] = False

@@ -12,7 +12,7 @@ from fwfm.catalogue.catalogue import Catalogue
 from fwfm.encoding.candidates import Candidates
 from fwfm.encoding.encoded import Encoded, Floats
 from fwfm.engine.histograms import PROBABILITY_BOUNDS, observe_all
-from fwfm.engine.job import Codec, Served
+from fwfm.engine.job import Codec, Job, Served
 from fwfm.engine.lineup import StagedVersion
 from fwfm.engine.refusals import NotFound
 from fwfm.engine.shared import ROWS, SharedServer
@@ -98,6 +98,9 @@ class ServedCatalogue:
     ads: dict[str, Ads]
     refusals: dict[str, str]
 
+    def takes_long_to_rank(self) -> bool:
+        return any(len(self.catalogue) > ads.scoring.estimates_per_step for ads in self.ads.values())
+
 
 @dataclass(frozen=True)
 class ServedLineup:
@@ -105,7 +108,13 @@ class ServedLineup:
 
     models: dict[str, ServedModel]
     catalogue: ServedCatalogue | None = None
-    ranking_is_long: bool = False
+    long_codecs: frozenset[type[Codec]] = frozenset()  # whose jobs are long whatever their size
+
+    def choose(self, job: Job) -> Version:
+        model = self.models.get(job.model) or self.find(job.model)
+        if job.version:
+            return model.named(job.version)
+        return model.live if model.canary is None else model.draw(job.routing_key)
 
     def find(self, model: str) -> ServedModel:
         if model not in self.models:
