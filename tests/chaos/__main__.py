@@ -6,12 +6,15 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.workloads import STANDARD
-from chaos.changes import restart, soak, versions
+from chaos.changes import catalogues, restart, soak, versions
 from chaos.faults import neighbours, outages
 from chaos.overload import flood, overload
 from chaos.stage import Stage
 
-SCENARIOS = {each.__name__: each for each in (versions, overload, flood, neighbours, outages, restart, soak)}
+SCENARIOS = {
+    each.__name__: each
+    for each in (versions, catalogues, overload, flood, neighbours, outages, restart, soak)
+}
 
 parser = argparse.ArgumentParser(prog="python -m chaos", description="Needs Linux, two CPUs and haproxy.")
 parser.add_argument("names", nargs="*", metavar="SCENARIO", help=f"{', '.join(SCENARIOS)} (default: all)")

@@ -10,8 +10,9 @@ import numpy as np
 import psutil
 
 from chaos.findings import Finding, all_as_expected, level, p99, sent_between, unharmed
-from chaos.stage import in_idle_time, usage
+from chaos.stage import usage
 from fwfm.folder.commands import promote, rollback
+from fwfm_export import publish_catalogue
 from support.servers import free_port, wait_for
 
 HAPROXY_CONFIG = Path(__file__).parents[2] / "deploy/haproxy.cfg"
@@ -27,12 +28,12 @@ def versions(stage, changes=50, rate=1000, quiet_seconds=10, workers=1):
             time.sleep(quiet_seconds)
             changing_from = time.monotonic()
             for change in range(1, changes + 1):
-                version = in_idle_time(change_version, stage, folder, change)
+                version = stage.in_idle_time(change_version, stage, folder, change)
                 published = time.monotonic()
                 wait_for(lambda: load.version.value == version)  # noqa: B023
                 time.sleep(0.5)
                 swaps.append((published, time.monotonic(), version))
-                usages.append(in_idle_time(usage, server))
+                usages.append(stage.in_idle_time(usage, server))
         yield from unharmed(server)
     records = load.records
     yield all_as_expected(records)
@@ -119,7 +120,31 @@ def soak(stage, seconds=600, rate=500, changes=40, read_timeout=10):
             for change in range(1, changes + 1):
                 change_version(stage, folder, change)
                 time.sleep(max(0, start + seconds * change / changes - time.monotonic()))
-                usages.append(in_idle_time(usage, server))
+                usages.append(stage.in_idle_time(usage, server))
         yield from unharmed(server)
     yield all_as_expected(load.records)
+    yield from level(usages)
+
+
+def catalogues(stage, changes=12, rate=500, ads=100_000):
+    """Catalogues and versions change together, under auctions by id and rankings."""
+    folder, delays, usages = stage.folder(), [], []
+    frames, cases = stage.catalogues(ads)
+    publish_catalogue(folder, frames[0], key="id", bid="bid")
+    with stage.serve(folder, "--workers", 2) as server:
+        with stage.load(server.port, cases, rate) as load:
+            for change in range(1, changes + 1):
+                version = stage.in_idle_time(change_version, stage, folder, change)
+                variant = change % len(frames)
+                publish_catalogue(folder, frames[variant], key="id", bid="bid")
+                published = time.monotonic()
+                wait_for(lambda: load.variant.value == variant)  # noqa: B023
+                delays.append(time.monotonic() - published)
+                wait_for(lambda: load.version.value == version)  # noqa: B023
+                time.sleep(0.7)
+                usages.append(stage.in_idle_time(usage, server))
+        yield from unharmed(server)
+    yield all_as_expected(load.records)
+    text = f"{changes} catalogues of {ads:,} ads, each live within {max(delays):.2f} s (at most 3)"
+    yield Finding(text, max(delays) <= 3, timed=True)
     yield from level(usages)

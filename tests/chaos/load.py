@@ -27,26 +27,30 @@ RECORD = np.dtype([(name, float) for name in ("sent", "seconds", "outcome", "exp
 class Case:
     wire: bytes
     expected: int = 200
-    scores: np.ndarray | None = None  # [models, candidates]; version "vN" is model N modulo their number
+    # [models, candidates], or [models, catalogues, candidates]; version "vN" is model N modulo their number
+    scores: np.ndarray | None = None
+    ids: list | None = None  # of a ranking, by model and catalogue
 
 
-def post(body, headers=""):
+def post(body, headers="", path="/predict"):
     return (
-        f"POST /predict HTTP/1.1\r\nHost: fwfm\r\n{headers}Content-Length: {len(body)}\r\n\r\n".encode()
-        + body
+        f"POST {path} HTTP/1.1\r\nHost: fwfm\r\n{headers}Content-Length: {len(body)}\r\n\r\n".encode() + body
     )
 
 
 def judge(case, body):
-    """The outcome of a 200, and the number of the version that it names."""
+    """The outcome of a 200, the number of the version that it names, and of its catalogue."""
     reply = orjson.loads(body)
     version = int(reply["version"][1:]) if reply["version"].startswith("v") else 0
-    scores = np.array(reply["predictions"])
     if case.scores is None:
-        return WRONG, version
-    wanted = case.scores[version % len(case.scores)]
-    right = scores.shape == wanted.shape and (abs(scores - wanted) < np.minimum(1e-6, 1e-4 * wanted)).all()
-    return 200 if right else WRONG, version
+        return WRONG, version, -1
+    scores, model = np.array(reply["predictions"], float), version % len(case.scores)
+    for variant, wanted in enumerate(np.atleast_2d(case.scores[model])):
+        if scores.shape != wanted.shape or (case.ids and reply["ids"] != case.ids[model][variant]):
+            continue
+        if (abs(scores - wanted) < np.minimum(1e-6, 1e-4 * wanted)).all():
+            return 200, version, variant
+    return WRONG, version, -1
 
 
 class Connection:
@@ -69,8 +73,8 @@ class Connection:
 
 
 class Generator:
-    def __init__(self, port, version):
-        self.port, self.version = port, version
+    def __init__(self, port, version, variant):
+        self.port, self.version, self.variant = port, version, variant
         self.poller, self.connections, self.records = select.epoll(), {}, array("d")
         self.idle = deque(self.connect() for _ in range(CONNECTIONS))
 
@@ -119,7 +123,7 @@ class Generator:
     def finish(self, connection, outcome):
         seconds, version = time.monotonic() - connection.sent, -1
         if outcome == 200:
-            outcome, version = judge(connection.case, connection.body)
+            outcome, version, self.variant.value = judge(connection.case, connection.body)
             self.version.value = version
         self.records.extend((connection.sent, seconds, outcome, connection.case.expected, version))
         connection.case = None
@@ -155,11 +159,11 @@ class Generator:
             self.finish(connection, UNSENT if connection.case.expected == LOST else LOST)
 
 
-def _generate(port, cpus, rate, version, pipe):
+def _generate(port, cpus, rate, version, variant, pipe):
     os.sched_setaffinity(0, cpus)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    cases, generator = pipe.recv(), Generator(port, version)
+    cases, generator = pipe.recv(), Generator(port, version, variant)
     gc.freeze()
     pipe.send("started")
     generator.run(cases, rate)
@@ -170,6 +174,7 @@ def _generate(port, cpus, rate, version, pipe):
 class Load:
     rate: object  # `.value` is requests a second, and may be changed
     version: object  # `.value` is the number of the version that answered last
+    variant: object  # and of the catalogue
     records: np.ndarray | None = None  # one RECORD a request, once the load has ended
 
 
@@ -177,8 +182,13 @@ class Load:
 def load(port, cases, rate, cpus):
     """Send `cases` in turn, on schedule whatever the replies do; at an infinite rate, 16 at a time."""
     spawn = multiprocessing.get_context("spawn")
-    running, (ours, theirs) = Load(spawn.RawValue("d", rate), spawn.RawValue("q", -1)), spawn.Pipe()
-    process = spawn.Process(target=_generate, args=(port, cpus, running.rate, running.version, theirs))
+    running, (ours, theirs) = (
+        Load(spawn.RawValue("d", rate), spawn.RawValue("q", -1), spawn.RawValue("q", -1)),
+        spawn.Pipe(),
+    )
+    process = spawn.Process(
+        target=_generate, args=(port, cpus, running.rate, running.version, running.variant, theirs)
+    )
     process.start()
     theirs.close()
     try:

@@ -7,7 +7,7 @@ import numpy as np
 
 from chaos.findings import Finding, all_as_expected, level, sent_between, tally, unharmed
 from chaos.load import UNSENT
-from chaos.stage import Usage, in_idle_time, memory_mb
+from chaos.stage import Usage, memory_mb
 from support.sockets import replies
 
 DEADLINE = 0.020
@@ -24,7 +24,7 @@ def overload(stage, seconds=15, requests=2000, factors=tuple(LEAST_SHARES)):
         for factor in factors:
             with stage.load(server.port, cases, factor * capacity) as load:
                 start = time.monotonic()
-                yield from _watch(server, seconds)
+                yield from _watch(stage, server, seconds)
                 load.rate.value, end = capacity / 2, time.monotonic()
                 time.sleep(seconds / 4)
             during, after = sent_between(load.records, start, end), sent_between(load.records, end)
@@ -48,7 +48,7 @@ def flood(stage, seconds=8, requests=500):
             cases = stage.good(requests, headers=headers)
             capacity = yield from _capacity(stage, server, cases, seconds / 4)
             with stage.load(server.port, cases, 3 * capacity) as load:
-                yield from _watch(server, seconds)
+                yield from _watch(stage, server, seconds)
             yield _scored_or_refused(load.records)
             slowest = 1000 * load.records["seconds"].max()
             text = f"slowest reply {slowest:.0f} ms, with --max-queue-ms {MAX_QUEUE_MS} (at most 200 ms more)"
@@ -65,13 +65,13 @@ def _capacity(stage, server, cases, seconds):
     return capacity
 
 
-def _watch(server, seconds):
+def _watch(stage, server, seconds):
     """Probes on new connections, and the memory, for so long."""
     usages, probes = [], []
     end = time.monotonic() + seconds
     while time.monotonic() < end or len(usages) < 5:
         time.sleep(seconds / 40)
-        usages.append(Usage(in_idle_time(memory_mb, server)))  # listing sockets would slow the server
+        usages.append(Usage(stage.in_idle_time(memory_mb, server)))  # listing sockets would slow the server
         probes += [_probe(server, path) for path in ("/health/ready", "/metrics")]
     statuses, times = zip(*probes, strict=True)
     yield Finding(f"{len(probes)} health checks and scrapes on new connections", set(statuses) == {200})

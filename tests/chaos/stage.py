@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 import orjson
+import polars as pl
 import psutil
 import torch
 
-from benchmarks.workloads import AUCTION, SINGLE, reference, requests
+from benchmarks.workloads import AUCTION, SINGLE, Traffic, reference, requests
 from chaos.load import ABANDONED, LOST, Case, load, post
 from fwfm.bundle.files import MANIFEST, read_manifest
 from fwfm.bundle.manifest import Field
@@ -86,6 +87,33 @@ class Stage:
             for request in requests(self.shape, traffic, count)
         ]
 
+    def catalogues(self, ads, contexts=2):
+        """Two catalogues with the same keys for other ads and other bids, and requests to them."""
+        random, keys = np.random.default_rng(0), np.array([f"a{ad}" for ad in range(ads)])
+        drawn = next(requests(self.shape, Traffic(ads, AUCTION.context), 1))
+        orders = [random.permutation(ads) for _ in range(2)]
+        bids = [random.uniform(1, 2, ads) for _ in orders]
+        frames = [
+            pl.DataFrame(drawn.columns)[order].with_columns(id=keys, bid=own_bids)
+            for order, own_bids in zip(orders, bids, strict=True)
+        ]
+        cases = []
+        for request in requests(self.shape, AUCTION, contexts):
+            rows = drawn.rows.copy()
+            rows[:, : AUCTION.context] = request.rows[0, : AUCTION.context]
+            parts = np.array_split(rows, ads // 500 + 1)
+            by_model = [
+                np.concatenate([reference(weights, part) for part in parts]) for weights in self.weights
+            ]
+            scores = np.array(by_model)[:, orders]  # [models, catalogues, ads]
+            best = np.argsort(-scores * bids, kind="stable")[..., :10]
+            ranking = post(orjson.dumps({"context": request.context, "top_k": 10}), path="/rank")
+            cases.append(Case(ranking, 200, np.take_along_axis(scores, best, 2), keys[best].tolist()))
+            for chosen in random.integers(ads, size=(10, 100)):
+                body = {"context": request.context, "ids": keys[chosen].tolist()}
+                cases.append(Case(post(orjson.dumps(body)), scores=scores[..., chosen]))
+        return frames, cases
+
     def mixed(self, count):
         """Good requests of three forms, with bad and abandoned ones among them."""
         good = self.good(count) + self.good(count, form="columns") + self.good(count, SINGLE)
@@ -121,6 +149,14 @@ class Stage:
         finally:
             os.sched_setaffinity(0, ours)
 
+    def in_idle_time(self, function, *arguments):
+        """Publishing and measuring must not delay the load generator, as they would not on a real fleet."""
+        if self.server_cpus == self.client_cpus:  # nothing is timed, and there may be no idle time
+            return function(*arguments)
+        idle = (0, os.SCHED_IDLE, os.sched_param(0))
+        with ThreadPoolExecutor(1, initializer=os.sched_setscheduler, initargs=idle) as pool:
+            return pool.submit(function, *arguments).result()
+
     def load(self, port, cases, rate):
         return load(port, cases, rate, self.client_cpus)
 
@@ -149,10 +185,3 @@ def usage(server):
         sum(len(names) for _, _, names in os.walk(server.scratch)),
         len(set(re.findall(rf"{server.scratch}\S+", maps))),
     )
-
-
-def in_idle_time(function, *arguments):
-    """Publishing and measuring must not delay the load generator, as they would not on a real fleet."""
-    idle = (0, os.SCHED_IDLE, os.sched_param(0))
-    with ThreadPoolExecutor(1, initializer=os.sched_setscheduler, initargs=idle) as pool:
-        return pool.submit(function, *arguments).result()

@@ -26,6 +26,10 @@ def test_version_changes_lose_nothing(stage):
     assert_passes(changes.versions(stage, changes=8, rate=200, quiet_seconds=0.2, workers=2))
 
 
+def test_catalogue_changes_lose_nothing(stage):
+    assert_passes(changes.catalogues(stage, changes=5, rate=200, ads=300))
+
+
 @pytest.mark.skipif(not shutil.which("haproxy"), reason="install Debian's haproxy")
 def test_a_rolling_restart_loses_nothing(stage):
     assert_passes(changes.restart(stage, rounds=1, rate=500, grace_seconds=1.5))

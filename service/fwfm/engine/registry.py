@@ -76,7 +76,9 @@ class Registry:
             models[name] = ServedModel(versions[0], canary, rollout.canary_percent / 100)
         catalogue = self._open_catalogue(lineup.catalogue, opened, rest) if lineup.catalogue else None
         is_large = catalogue is not None and catalogue.takes_long_to_rank()
-        long_codecs = [codec for codec in self._codecs if codec.explains or (codec.ranks_catalogue and is_large)]
+        long_codecs = [
+            codec for codec in self._codecs if codec.explains or (codec.ranks_catalogue and is_large)
+        ]
         self.lineup = ServedLineup(models, catalogue, frozenset(long_codecs))
         self._staged_catalogue = lineup.catalogue
         self.shared.followed[self.worker] = generation

@@ -226,6 +226,8 @@ class Connection(RequestReader, asyncio.Protocol):
 
     def reject(self, status: int, reason: str) -> None:
         """End the connection with this answer. What the client still sends is skipped, so that it hears."""
+        if self._is_rejected or self.transport.is_closing():
+            return
         self._is_rejected = True
         self.forget_request()
         if self._job:

@@ -20,6 +20,8 @@ from fwfm.settings import read_settings
 
 log = logging.getLogger(__name__)
 
+STOP_SECONDS = 5
+
 
 def create_app(path: str | os.PathLike[str], **serve_options: Any) -> FastAPI:
     """A FastAPI application that serves a bundle or a model folder, and follows changes to it.
@@ -70,7 +72,9 @@ class Follower(threading.Thread):
             except Exception:  # nothing would replace this thread
                 log.exception("following the served path failed")
             self._registry.shared.beat(self._registry.worker)
+        self._loader.close()
 
     def stop(self) -> None:
         self._stopping.set()
-        self._loader.close()
+        if threading.current_thread() is not self:  # the collector may run in any thread
+            self.join(STOP_SECONDS)
