@@ -66,6 +66,9 @@ class Text:
         return self._ahead + self._recoded(self._stream.read(), self._ahead)
 
     def _recoded(self, raw: bytes, before: bytes) -> bytes:
+        unfinished, _ = self._decoder.getstate()
+        if self._encoding == "UTF-8" and not unfinished and raw.isascii():
+            return raw  # the usual log, which decoding would only copy twice
         try:
             return self._decoder.decode(raw, final=not raw).encode()
         except UnicodeDecodeError as error:
