@@ -58,6 +58,7 @@ def publish_catalogue(
         log.warning("no column of %s is a field of the model, so all ads will score alike", table.name)
 
     columns = {}
+    bids = None
     for name in names:
         column = _Column(rows, name)
         for field in readers[name]:
@@ -66,7 +67,8 @@ def publish_catalogue(
             columns[name] = column.as_keys()
         else:
             columns[name] = column.as_filter(readers[name], is_bid=name == bid)
-    bids = None if bid is None else _Column(rows, bid).as_bids()
+        if name == bid:
+            bids = column.as_bids()
     with replacing_catalogue(folder) as staged:
         write_catalogue(staged, list(columns.values()), key, bid, bids)
     return catalogue_status(folder)
@@ -206,16 +208,29 @@ class _Column:
             rule = self._bid_rule()
         elif any(run.dtype == pl.List for run in self._runs):
             rule = Field(name=self._name, is_list=True)
-        else:
-            sample = [cell for cell in cells[:SAMPLED_CELLS] if isinstance(cell, str) and cell]
-            if sample and are_printed_arrays(sample) and all(map(lists.are_printed_arrays, self._runs)):
-                rule = Field(name=self._name, is_list=True)
-                cells = [cell for run in self._runs for cell in lists.parse_printed_arrays(run).to_list()]
-            elif are_joined_by_bars(sample):
-                rule = Field(name=self._name, is_list=True, separator=BAR)
+        elif self._are_printed_arrays():
+            rule = Field(name=self._name, is_list=True)
+            cells = [cell for run in self._runs for cell in lists.parse_printed_arrays(run).to_list()]
+        elif self._are_joined_by_bars():
+            log.info("filters will read %r as lists joined by %s", self._name, BAR)
+            rule = Field(name=self._name, is_list=True, separator=BAR)
         with self._locating():
             are_missing(rule, cells)
         return RawColumn(rule, cells, self._codes)
+
+    def _are_printed_arrays(self) -> bool:
+        if not all(map(lists.are_printed_arrays, self._runs)):
+            return False
+        return are_printed_arrays([cell.strip() for cell in self._cells[:SAMPLED_CELLS] if cell])
+
+    def _are_joined_by_bars(self) -> bool:
+        """A catalogue may be too short for training's test, so one member that stands alone is enough."""
+        texts = [cell for cell in self._cells if isinstance(cell, str) and cell]
+        joined = [text for text in texts if BAR in text][:SAMPLED_CELLS]
+        if not joined:
+            return False
+        members = {member.strip() for text in joined for member in text.split(BAR)}
+        return not members.isdisjoint(texts) or are_joined_by_bars(joined)
 
     def _bid_rule(self) -> Field:
         """With the unit and the decimal mark of bids such as "1,20 €"."""

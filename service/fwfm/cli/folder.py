@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from fwfm.cli.catalogue import print_catalogue
 from fwfm.cli.data import add_data_options, data_options
 
 FIGURES = ("auc", "log_loss", "normalized_entropy")
@@ -98,6 +99,9 @@ def _status(args: argparse.Namespace) -> None:
     rows += [(version["name"], version["role"], _details(version, live)) for version in found["versions"]]
     width = max(len(name) for name, _, _ in rows)
     print("", *(f"{name:{width}}  {role:11}  {details}" for name, role, details in rows), sep="\n")
+    if found["catalogue"]:
+        print()
+        print_catalogue(found["catalogue"])
 
 
 def _details(version: dict[str, Any], live: dict[str, Any]) -> str:

@@ -4,10 +4,12 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from fwfm.bundle.files import MANIFEST, read_manifest, verify
 from fwfm.bundle.manifest import Manifest
+from fwfm.catalogue.stored import CATALOGUE
 from fwfm.errors import BundleError, FwfmError
 from fwfm.folder import store
 from fwfm.folder.guards import GUARDS, HOLD, NEW_FIELD, Objection, Proposal, enforce
@@ -47,11 +49,13 @@ def publish(
     manifest = verify(bundle)
     name = _name_in_folder(bundle, manifest, folder)
     guards = [guard for guard in GUARDS if guard != HOLD or not release_hold]
+    catalogue_fault = _catalogue_fault(folder, manifest)
 
     def judge(state: State) -> list[Objection]:
         if canary is not None and state.live in (None, name):
             raise FwfmError(f"a canary needs another version to be live in {folder}; leave out --canary")
-        return enforce(_proposal(folder, state, manifest), guards, f"publish {name}", force=force)
+        proposal = replace(_proposal(folder, state, manifest), catalogue_fault=catalogue_fault)
+        return enforce(proposal, guards, f"publish {name}", force=force)
 
     def run_check(state: State) -> State:
         if check:
@@ -192,6 +196,14 @@ def _proposal(folder: Path, state: State, manifest: Manifest) -> Proposal:
         serving=frozenset(manifest_versions(folder, [state.live, state.canary])),
         superseded=frozenset([*earlier, *manifest_versions(folder, earlier[-1:])]),
     )
+
+
+def _catalogue_fault(folder: Path, manifest: Manifest) -> str | None:
+    if not (folder / CATALOGUE).exists():
+        return None
+    from fwfm.folder.catalogue import fault_in_encoding  # here, so that a rollback does not wait for numba
+
+    return fault_in_encoding(folder, manifest)
 
 
 def _name_overridden(objections: list[Objection]) -> None:

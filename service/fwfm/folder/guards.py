@@ -44,6 +44,7 @@ class Proposal:
     live: Manifest | None  # None if no version is live, or its manifest cannot be read
     serving: frozenset[str]  # the manifest `version` of the live version and of the canary
     superseded: frozenset[str]  # likewise of those that were live before
+    catalogue_fault: str | None = None  # why the model cannot score the folder's catalogue
 
     @property
     def lineage(self) -> list[str]:
@@ -113,6 +114,10 @@ def new_field(proposal: Proposal) -> str | None:
     )
 
 
+def catalogue(proposal: Proposal) -> str | None:
+    return proposal.catalogue_fault
+
+
 def interrupted(proposal: Proposal) -> str | None:
     training = proposal.manifest.training
     if proposal.continues_serving or not training or not training.interrupted:
@@ -180,6 +185,7 @@ GUARDS: dict[str, Guard] = {
     "rolled-back": rolled_back,
     "stale": stale,
     NEW_FIELD: new_field,
+    "catalogue": catalogue,
     "interrupted": interrupted,
     "label": other_event,
     "base-rate": base_rate,

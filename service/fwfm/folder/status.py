@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fwfm.bundle.files import read_manifest
+from fwfm.catalogue.stored import CATALOGUE
 from fwfm.errors import BundleError
 from fwfm.folder.commands import current_state
 from fwfm.folder.state import STATE, State, list_versions
@@ -30,11 +31,20 @@ def status(folder: str | os.PathLike[str]) -> dict[str, Any]:
         "canary_percent": state.canary_percent,
         "held": state.held,
         "decided_by": "state" if (folder / STATE).exists() else "name",
+        "catalogue": _catalogue(folder),
         "versions": [
             {"name": name, "role": roles.get(name, "unpublished"), **_describe(folder / name, state)}
             for name in reversed(names)
         ],
     }
+
+
+def _catalogue(folder: Path) -> dict[str, Any] | None:
+    if not (folder / CATALOGUE).exists():
+        return None
+    from fwfm.folder.catalogue import catalogue_status  # here, since it loads numba
+
+    return catalogue_status(folder)
 
 
 def _describe(bundle: Path, state: State) -> dict[str, Any]:
