@@ -16,7 +16,8 @@ import numpy as np
 import onnx
 import orjson
 
-from benchmarks.workloads import Shape, Traffic
+from benchmarks.ads import Ask, Inventory
+from benchmarks.workloads import STANDARD, Shape, Traffic
 
 ROOT = Path(__file__).parent.parent
 CACHE = ROOT / "build" / "bench"
@@ -34,6 +35,8 @@ PEERS = {
 EVERY_PEER = ["httptools", "numpy", "onnxruntime", "orjson", "uvicorn", "uvloop"]
 
 WORKLOAD_SOURCES = ["benchmarks/workloads.py"]
+ADS_SOURCES = [*WORKLOAD_SOURCES, "benchmarks/ads.py"]
+CATALOGUE_SOURCES = [f"service/fwfm/catalogue/{name}.py" for name in ("packed_arrays", "stored", "writing")]
 BUNDLE_SOURCES = [
     "model_export/fwfm_export/export.py",
     "model_export/fwfm_export/graphs.py",
@@ -75,7 +78,7 @@ def cached(name: str, sources: list[str], build: Callable[[Path], object], recip
     return folder
 
 
-def label(*records: Shape | Traffic) -> str:
+def label(*records: Shape | Traffic | Ask) -> str:
     return "-".join(str(value) for record in records for value in astuple(record))
 
 
@@ -108,6 +111,31 @@ def bundle(shape: Shape) -> Path:
         )
 
     return cached(f"bundles/{label(shape)}", WORKLOAD_SOURCES + BUNDLE_SOURCES, build) / "bundle"
+
+
+def ads_file(ads: int) -> Path:
+    """An `Inventory`, as CSV."""
+
+    def build(folder: Path) -> None:
+        Inventory(ads).frame().write_csv(folder / "ads.csv")
+
+    return cached(f"ads/{ads}", ADS_SOURCES, build) / "ads.csv"
+
+
+def publish_catalogue(folder: Path, ads: int) -> None:
+    line: list[str | Path] = [*FWFM, "catalogue", folder, ads_file(ads), "--key", "id", "--bid", "bid"]
+    subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
+
+
+@cache
+def model_folder(ads: int) -> Path:
+    """The standard model, with a catalogue of so many ads."""
+
+    def build(folder: Path) -> None:
+        subprocess.run([*FWFM, "publish", bundle(STANDARD), folder / "models"], check=True, stdout=sys.stderr)
+        publish_catalogue(folder / "models", ads)
+
+    return cached(f"folders/{ads}", ADS_SOURCES + BUNDLE_SOURCES + CATALOGUE_SOURCES, build) / "models"
 
 
 def textbook(shape: Shape) -> Path:

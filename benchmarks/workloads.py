@@ -33,6 +33,7 @@ class Shape:
     numeric: int = 0  # how many of the last fields take numbers
     segments: int = 0  # members of a list in the last of an auction's context fields; 0 for no list
     tags: int = 0  # likewise, in the last field
+    seed: int = 0  # of the weights
 
     @cached_property
     def lists(self) -> dict[int, int]:
@@ -96,7 +97,7 @@ class Shape:
 
     def weights(self) -> Weights:
         """The `weights.npz` of `fwfm import`. Logits get a standard deviation near 1.5."""
-        rng, n, k = np.random.default_rng(0), self.fields, self.dim
+        rng, n, k = np.random.default_rng(self.seed), self.fields, self.dim
 
         def normal(deviation: float, *shape: int) -> NDArray[np.float32]:
             return rng.standard_normal(shape, dtype=np.float32) * np.float32(deviation)
