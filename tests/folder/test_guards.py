@@ -271,6 +271,6 @@ def test_status_shows_figures_only_from_the_live_versions_rows(folder, objection
         "next": "update 1: log loss -2.5% against its parent",
         "live": "auc 0.6500  log_loss 0.1700  normalized_entropy 0.8500",
         "like": "auc 0.6200  log_loss 0.1760  normalized_entropy 0.8800",
-        "unknown": "validated on other rows",
-        "lucky": "validated on other rows",
+        "unknown": "not comparable",
+        "lucky": "not comparable",
     }

@@ -58,7 +58,7 @@ def test_a_renamed_label_goes_live_and_is_not_set_beside_the_old_figures(folder,
     main(["status", str(folder)])
     new, old = capsys.readouterr().out.splitlines()[-2:]
     assert "normalized_entropy 0." in new
-    assert old.endswith("validated on other rows")
+    assert old.endswith("not comparable")
 
 
 def test_a_model_worse_than_the_base_rate_is_refused_even_as_the_first(market, rows, tmp_path):

@@ -12,8 +12,9 @@ from fwfm.model.scorer import Scorer
 from fwfm_export.examples import Examples
 
 # Each field's importance scores every row again, so the work grows with rows × fields³.
-BUDGET = 10_000_000_000
+BUDGET = 3_000_000_000
 FEWEST_ROWS = 200
+PAIR_EFFECT_ROWS = 50_000
 NEGLIGIBLE_PAIR_EFFECT = 0.1  # in the logit; at click rates it is worth about 0.1% of the log loss
 
 
@@ -50,8 +51,9 @@ def pair_effect(scorer: Scorer, sample: Examples) -> float:
     are parted, and each changes four terms, so the change in that sum has twice the variance sought.
     """
     random = np.random.default_rng(0)
-    first = _drawn(sample, random)
-    second = _drawn(sample, random)
+    rows = next(sample.split(PAIR_EFFECT_ROWS))
+    first = _drawn(rows, random)
+    second = _drawn(rows, random)
     swapped = random.integers(2, size=first.ids.shape, dtype=np.bool_)
 
     def logits(encoded: Encoded) -> NDArray[np.float64]:

@@ -114,7 +114,7 @@ def _details(version: dict[str, Any], live: dict[str, Any]) -> str:
     if valid and (version is live or shares_rows):
         parts += [f"{key} {valid[key]:.4f}" for key in FIGURES if valid[key] is not None]
     elif valid and not version["update"]:
-        parts.append("validated on other rows")
+        parts.append("not comparable")
     if version["update"]:
         parts.append(_against_parent(version["update"]))
     if version["rolled_back"]:
