@@ -33,6 +33,7 @@ PATIENCE = 3  # checks
 PROGRESS = 0.003  # of what the model has gained over the base rate; less than this is a standstill
 LEAST_STEPS = 400  # vectors start small, and need these to find pairs that no single field hints at
 COUNTED_EPOCH_STEPS = 100  # an epoch goes over a few rows of large counts until it has taken so many
+CHANCE_NATS = 2.0  # summed over the validation rows
 DIVERGED = 3.0  # a log loss; tossing a coin gives 0.69
 
 USUAL_L2 = 15.0
@@ -73,7 +74,8 @@ def search(dataset: Dataset, nulls: NullRows, options: Options) -> Attempt:
             raise
         for attempt in attempts:
             attempt.interrupted = True
-    best = min(attempts, key=lambda attempt: attempt.valid_loss)
+    good_enough = min(attempt.valid_loss for attempt in attempts) + _chance(dataset.valid)
+    best = max((each for each in attempts if each.valid_loss <= good_enough), key=lambda each: each.l2)
     if len(attempts) > 1:
         log.info("keeping --l2 %g, with validation loss %.5f", best.l2, best.valid_loss)
     return best
@@ -126,7 +128,8 @@ def _check(
     attempt: Attempt, averaged: Network, valid: StoredExamples, epoch: float, train_loss: float
 ) -> None:
     slope, metrics = validate(averaged, valid)
-    if metrics.log_loss < attempt.valid_loss:
+    lowest = min((entry["valid_loss"] for entry in attempt.history), default=math.inf)
+    if metrics.log_loss < lowest + _chance(valid):
         best = copy.deepcopy(averaged)  # whole before it replaces the last, in case of Ctrl-C
         attempt.network, attempt.slope, attempt.valid_loss = best, slope, metrics.log_loss
     entry = {
@@ -140,11 +143,17 @@ def _check(
     log.info(line, *entry.values(), f"{attempt.rows_per_second:,.0f}")
 
 
+def _chance(valid: StoredExamples) -> float:
+    """A lead in validation loss that luck alone often gives. Within it, the later or stricter model is kept."""
+    return CHANCE_NATS / float(valid.outcomes.logged.sum())
+
+
 def _stalled(attempt: Attempt, learner: Learner, base_loss: float) -> bool:
     if learner.steps < LEAST_STEPS or len(attempt.history) <= PATIENCE:
         return False
     earlier = min(entry["valid_loss"] for entry in attempt.history[:-PATIENCE])
-    return earlier - attempt.valid_loss < PROGRESS * max(base_loss - attempt.valid_loss, base_loss / 30)
+    lowest = min(entry["valid_loss"] for entry in attempt.history)
+    return earlier - lowest < PROGRESS * max(base_loss - lowest, base_loss / 30)
 
 
 def _passes_per_epoch(train: StoredExamples, batch_size: int) -> int:
