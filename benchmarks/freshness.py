@@ -25,7 +25,7 @@ from fwfm_export.simulation import impressions
 
 Scores = NDArray[np.float64]
 
-DAYS, FIRST_DAYS = 30, 1
+DAYS, FIRST_DAYS = 31, 1
 HOURS, FIRST_HOURS = 200, 48
 KUAIRAND_SCORED_DAYS = 4
 CAMPAIGN_CLICKS = 400
@@ -184,7 +184,9 @@ def market(args: argparse.Namespace) -> str:
         runs |= {"retrain on all history": retrained(stream)} | best_wabbits(stream, list(WABBIT_MODELS))
     lines = []
     for name, run in runs.items():
-        ratios = np.array([scores.sum() / truth.sum() for scores, truth in zip(run.scores, truths, strict=True)])
+        ratios = np.array(
+            [scores.sum() / truth.sum() for scores, truth in zip(run.scores, truths, strict=True)]
+        )
         lines.append(
             [
                 name,
@@ -195,7 +197,14 @@ def market(args: argparse.Namespace) -> str:
                 figure(run.seconds),
             ]
         )
-    header = ["method", "log loss", "above the true rates'", "predicted / true clicks", "by day", "CPU s, last day"]
+    header = [
+        "method",
+        "log loss",
+        "above the true rates'",
+        "predicted / true clicks",
+        "by day",
+        "CPU s, last day",
+    ]
     return table(header, lines)
 
 
@@ -205,7 +214,9 @@ def hours(args: argparse.Namespace) -> str:
     days = [market_day(24 * size, day) for day in range(math.ceil((FIRST_HOURS + HOURS + 1) / 24))]
     rows = pl.concat(days).head((FIRST_HOURS + HOURS + 1) * size)
     users = (np.arange(len(rows)) + np.random.default_rng(0).integers(24 * size, size=len(rows))) // 10
-    stream, truths = market_stream(args.keep / "hours", list(rows.with_columns(user=users).iter_slices(size)), FIRST_HOURS)
+    stream, truths = market_stream(
+        args.keep / "hours", list(rows.with_columns(user=users).iter_slices(size)), FIRST_HOURS
+    )
     run = updated(stream)
     lines = []
     for start in range(1, HOURS, 40):
@@ -227,7 +238,12 @@ def kuairand(args: argparse.Namespace) -> str:
         runs |= {"retrain on all history": retrained(stream)} | best_wabbits(stream, list(WABBIT_MODELS))
     outcomes = stream.outcomes()
     lines = [
-        [name, f"{log_loss(outcomes, run.joined()):.4f}", f"{run.joined().mean() / outcomes.click_rate:.3f}", figure(run.seconds)]
+        [
+            name,
+            f"{log_loss(outcomes, run.joined()):.4f}",
+            f"{run.joined().mean() / outcomes.click_rate:.3f}",
+            figure(run.seconds),
+        ]
         for name, run in runs.items()
     ]
     return table(["method", "log loss", "predicted / actual clicks", "CPU s, last day"], lines)
@@ -275,12 +291,18 @@ def speed(args: argparse.Namespace) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         base, model = Path(scratch, "base"), Path(scratch, "wabbit")
         seconds = {
-            "fwfm train, 5,000,000 rows": command_seconds("-m", "fwfm", "train", *files[:50], "--time-column", "time", "--out", base),
-            "fwfm update, 100,000 rows": command_seconds("-m", "fwfm", "update", base, files[50], "--out", Path(scratch, "new")),
+            "fwfm train, 5,000,000 rows": command_seconds(
+                "-m", "fwfm", "train", *files[:50], "--time-column", "time", "--out", base
+            ),
+            "fwfm update, 100,000 rows": command_seconds(
+                "-m", "fwfm", "update", base, files[50], "--out", Path(scratch, "new")
+            ),
         }
         for name, options in WABBIT_MODELS.items():
             arguments = f"--quiet --data {text} --loss_function logistic -b 22 {options} -f {model}"
-            seconds[f"Vowpal Wabbit, {name}, 100,000 rows"] = command_seconds("-m", "vowpalwabbit", *arguments.split())
+            seconds[f"Vowpal Wabbit, {name}, 100,000 rows"] = command_seconds(
+                "-m", "vowpalwabbit", *arguments.split()
+            )
     return table(["command", "seconds"], [[name, figure(each)] for name, each in seconds.items()])
 
 
@@ -292,7 +314,9 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--rows", type=int, default=20_000, help="of each simulated day")
     parser.add_argument("--kuairand", type=Path, metavar="FOLDER")
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keeps logs and retrained scores between runs")
+    parser.add_argument(
+        "--keep", type=Path, metavar="FOLDER", help="keeps logs and retrained scores between runs"
+    )
     parser.add_argument("--alone", action="store_true", help="run only the updates, with no rival")
     args = parser.parse_args()
     logging.getLogger("fwfm_export").setLevel(logging.ERROR)

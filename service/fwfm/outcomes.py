@@ -102,6 +102,10 @@ class Outcomes:
         """Each row counting for so much of itself."""
         return type(self)(*(column * factors for column in self._columns()))
 
+    def summed(self, groups: NDArray[np.integer]) -> Self:
+        """One row for each group, given each row's."""
+        return type(self)(*(np.bincount(groups, column) for column in self._columns()))
+
     def _part(self, logged_clicks: Amounts, logged_non_clicks: Amounts) -> Self:
         logged = logged_clicks + logged_non_clicks
         if self.weights.dtype == np.uint8:

@@ -30,7 +30,6 @@ def test_a_log_its_counts_and_its_weighted_sample_give_the_same_model(train):
     plain = train(log, test=test, **DEFAULTS)[0].test
     for other, options in [
         (aggregated(log), {}),
-        (log.group_by(pl.all(), maintain_order=True).len("n"), {"weight": "n"}),
         (thinned(log, 0.2), {"weight": "w"}),
     ]:
         metrics = train(other, test=test, **options | DEFAULTS)[0].test
@@ -38,7 +37,8 @@ def test_a_log_its_counts_and_its_weighted_sample_give_the_same_model(train):
         assert metrics.calibration == pytest.approx(plain.calibration, rel=0.03)
 
 
-def test_a_few_rows_of_huge_counts_give_their_rates_in_few_steps(train, monkeypatch):
+@pytest.mark.parametrize("as_weights", [False, True])
+def test_a_few_rows_of_huge_counts_give_their_rates_in_few_steps(train, monkeypatch, as_weights):
     random = np.random.default_rng(0)
     left, right = random.normal(0, 0.7, (2, 6))
     rates = 1 / (1 + np.exp(4 - np.outer(left, right).ravel()))
@@ -54,9 +54,15 @@ def test_a_few_rows_of_huge_counts_give_their_rates_in_few_steps(train, monkeypa
     steps = []
     step = Learner.step
     monkeypatch.setattr(Learner, "step", lambda self, batch: steps.append(len(batch)) or step(self, batch))
-    _, model = train(log, **DEFAULTS)
-    assert model.predict(log) == pytest.approx(rates, rel=0.1)
-    assert len(steps) < 3000
+    options = DEFAULTS
+    rows = log
+    if as_weights:
+        options = DEFAULTS | {"weight": "n"}
+        clicks = log.select("a", "b", click=1, n="clicks")
+        rows = pl.concat([clicks, log.select("a", "b", click=0, n=pl.col("impressions") - pl.col("clicks"))])
+    _, model = train(rows, **options, batch_size=8)
+    assert model.predict(log["a", "b"]) == pytest.approx(rates, rel=0.1)
+    assert len(steps) < 5000
 
 
 def test_unseen_ids_are_not_overbid_after_a_thinned_log(train):

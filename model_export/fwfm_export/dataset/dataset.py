@@ -17,6 +17,7 @@ from fwfm_export.dataset import split
 from fwfm_export.dataset.columns import Column, settle_columns
 from fwfm_export.dataset.coverage import Coverage, measure_coverage, warn_of_nulls
 from fwfm_export.dataset.log import ClickLog, FeatureCounts, Part
+from fwfm_export.dataset.merging import merged
 from fwfm_export.dataset.plan import Plan, make_plan
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.dataset.scratch import Scratch, open_scratch
@@ -75,7 +76,7 @@ def open_dataset(
         valid_log = log if valid_table is None else _read_other(scratch, valid_table, log, vocabulary)
         valid_part = valid_log.all if held_out is None else held_out
         test_log = None if test_table is None else _read_other(scratch, test_table, log, vocabulary)
-        train = stored(log, by_recency(log, train_part), random)
+        train = stored(log, merged(log, vocabulary, by_recency(log, train_part)), random)
         coverage = measure_coverage(valid_log, valid_part, vocabulary)
         warn_of_nulls(coverage, vocabulary, train)
         yield Dataset(

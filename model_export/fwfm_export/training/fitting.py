@@ -10,6 +10,7 @@ from fwfm.encoding.vocabulary import Vocabulary
 from fwfm_export.dataset.columns import frequent_features
 from fwfm_export.dataset.dataset import Dataset, by_recency
 from fwfm_export.dataset.log import ClickLog, Part
+from fwfm_export.dataset.merging import merged
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.dataset.scratch import open_scratch
 from fwfm_export.training.calibration import calibrate, match_level, stored_logits
@@ -94,6 +95,7 @@ def _checkpoint(dataset: Dataset, attempt: Attempt, nulls: NullRows, options: Op
 def _with_held_out(checkpoint: Checkpoint, source: ClickLog, held_out: Part) -> Checkpoint:
     counts = [source.count(field, held_out) for field in checkpoint.vocabulary.fields]
     checkpoint = grow(checkpoint, counts, ageing=0).checkpoint
+    held_out = merged(source, checkpoint.vocabulary, held_out)
     with open_scratch() as scratch:
         examples = source.examples(checkpoint.vocabulary, held_out)
         stored = StoredExamples(
@@ -108,13 +110,13 @@ def _with_held_out(checkpoint: Checkpoint, source: ClickLog, held_out: Part) -> 
 def _level_by_all_rows(checkpoint: Checkpoint, source: ClickLog) -> None:
     """Predicted clicks are made to equal the log's. Impressions at even steps stand for them all."""
     whole = source.all
-    running = whole.outcomes.weights.cumsum(dtype=np.float64)
-    marks = (np.arange(LEVEL_SAMPLE) + np.random.default_rng(0).random(LEVEL_SAMPLE)) * (
-        running[-1] / LEVEL_SAMPLE
-    )
-    draws = np.bincount(np.searchsorted(running, marks), minlength=len(whole))
-    logits = checkpoint.logits(source, whole.where(draws > 0))
-    checkpoint.network.bias.data += match_level(logits, draws[draws > 0], whole.outcomes.click_rate)
+    loss = Loss.of(whole.outcomes)
+    clicks, impressions = loss.targets(whole.outcomes)
+    running = impressions.cumsum()
+    marks = np.arange(LEVEL_SAMPLE) + np.random.default_rng(0).random(LEVEL_SAMPLE)
+    draws = np.bincount(np.searchsorted(running, marks * running[-1] / LEVEL_SAMPLE), minlength=len(whole))
+    logits = checkpoint.logits(source, whole.where(draws > 0)) + loss.offset
+    checkpoint.network.bias.data += match_level(logits, draws[draws > 0], clicks.sum() / running[-1])
 
 
 def _trained_again(fitted: Fitted, dataset: Dataset) -> Checkpoint:
@@ -127,11 +129,10 @@ def _trained_again(fitted: Fitted, dataset: Dataset) -> Checkpoint:
     counts = [source.count(field, part) for field in dataset.vocabulary.fields]
     features = [frequent_features(each, dataset.min_count).features for each in counts]
     vocabulary = Vocabulary.build(dataset.vocabulary.fields, features)
+    part = merged(source, vocabulary, by_recency(source, part))
     assert dataset.held_out is not None
     with open_scratch() as scratch:
-        train = StoredExamples(
-            scratch, source.examples(vocabulary, by_recency(source, part)), len(part), random
-        )
+        train = StoredExamples(scratch, source.examples(vocabulary, part), len(part), random)
         valid = StoredExamples(scratch, source.examples(vocabulary, dataset.held_out), len(dataset.held_out))
         whole = replace(dataset, vocabulary=vocabulary, counts=counts, train=train, valid=valid)
         nulls = NullRows(vocabulary.offsets, train)

@@ -19,7 +19,7 @@ from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.examples import Examples
 from fwfm_export.networks.base import Network
 from fwfm_export.training.calibration import validate
-from fwfm_export.training.loss import Figures
+from fwfm_export.training.loss import Figures, Loss
 from fwfm_export.training.models import build_network
 from fwfm_export.training.nulls import NullRows
 from fwfm_export.training.options import Options
@@ -74,8 +74,9 @@ def search(dataset: Dataset, nulls: NullRows, options: Options) -> Attempt:
             raise
         for attempt in attempts:
             attempt.interrupted = True
-    good_enough = min(attempt.valid_loss for attempt in attempts) + _chance(dataset.valid)
-    best = max((each for each in attempts if each.valid_loss <= good_enough), key=lambda each: each.l2)
+    best = min(attempts, key=lambda attempt: attempt.valid_loss)
+    if attempts[0].valid_loss < best.valid_loss + _chance(dataset.valid):
+        best = attempts[0]
     if len(attempts) > 1:
         log.info("keeping --l2 %g, with validation loss %.5f", best.l2, best.valid_loss)
     return best
@@ -144,8 +145,8 @@ def _check(
 
 
 def _chance(valid: StoredExamples) -> float:
-    """A lead in validation loss that luck alone often gives. Within it, the later or stricter model is kept."""
-    return CHANCE_NATS / float(valid.outcomes.logged.sum())
+    """A lead in validation loss that luck often gives. Within it, the later epoch and the usual L2 stay."""
+    return CHANCE_NATS / float(Loss.of(valid.outcomes).per_click * valid.outcomes.weights.sum())
 
 
 def _stalled(attempt: Attempt, learner: Learner, base_loss: float) -> bool:

@@ -11,6 +11,7 @@ from fwfm.bundle.manifest import Metrics
 from fwfm.metrics import measure
 from fwfm.outcomes import Outcomes
 from fwfm_export.dataset.log import ClickLog, Part
+from fwfm_export.dataset.merging import merged
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.dataset.scratch import open_scratch
 from fwfm_export.dataset.split import hold_out
@@ -58,7 +59,7 @@ def learn_period(old: Checkpoint, log: ClickLog) -> Period:
     if log.times is not None and not np.ptp(log.times):
         log.times = None
     random = np.random.default_rng(old.options.seed)
-    parts = _parts(log, random)
+    parts = [merged(log, checkpoint.vocabulary, part) for part in _parts(log, random)]
 
     with open_scratch() as scratch:
         stores = [
