@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -23,6 +23,11 @@ class Batch:
     def where(self, row: int) -> str:
         return f"{self.file}, {self.unit} {self.lines[row]}"
 
+    def only(self, chosen: NDArray[np.bool_]) -> "Batch":
+        if chosen.all():
+            return self
+        return replace(self, frame=self.frame.filter(chosen), lines=self.lines[chosen])
+
     @contextmanager
     def locating(self) -> Iterator[None]:
         """Gives a value that is refused within the block its place in the file."""
@@ -42,7 +47,7 @@ def explained(error: BadValue, column: pl.Series | None) -> tuple[int, str]:
     if column is not None and error.kind == "value_type" and column.dtype == pl.List:
         # One list among lone values has made lists of them all.
         several = (column.list.len() > 1).arg_true()
-        return several[0] if len(
-            several
-        ) else row, "a list, where the field takes one value; train with --list"
+        if len(several):
+            row = several[0]
+        return row, "a list, where the field takes one value; train with --list"
     return row, error.reason

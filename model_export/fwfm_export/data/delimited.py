@@ -20,6 +20,7 @@ from fwfm_export.data.batch import Batch
 from fwfm_export.data.files import File
 from fwfm_export.data.layout import VALUE, find_layout
 from fwfm_export.data.options import DataOptions
+from fwfm_export.data.share import Share
 from fwfm_export.data.source import Source, Wanted
 from fwfm_export.data.text import Text, open_text
 
@@ -35,6 +36,14 @@ class Parsed(NamedTuple):
     frame: pl.DataFrame
     lines: NDArray[np.int64]
     empty: list[int]  # rows that hold nothing but separators
+
+
+class Records(NamedTuple):
+    """Where a block's records lie in it. Each ends at its line feed."""
+
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+    lines: NDArray[np.int64]  # counted from 0
 
 
 class Delimited(Source):
@@ -53,14 +62,15 @@ class Delimited(Source):
 
     def read(self, wanted: Wanted) -> Iterator[Batch]:
         cells = {name: self.layout.names.index(name) for name in wanted.columns}
-        empty_rows, first_empty = 0, 0
+        empty_rows = 0
+        empty_lines: list[int] = []  # the first of each block
         with open_text(self.file, self._encoding) as text:
             for _ in range(1, self.layout.data_line):
                 text.read()
             for line, block in text.blocks():
-                frame, lines, empty = self._parse(block, line, cells, text)
-                if empty:
-                    empty_rows, first_empty = empty_rows + len(empty), first_empty or lines[empty[0]]
+                frame, lines, empty = self._parse(block, line, cells, text, wanted.share)
+                empty_lines += lines[empty[:1]].tolist()
+                empty_rows += len(empty)
                 if empty and not wanted.keep_empty:
                     rows = np.delete(np.arange(len(lines)), empty)
                     frame, lines = frame[rows], lines[rows]
@@ -70,9 +80,15 @@ class Delimited(Source):
         if empty_rows and not self._told_of_empty_rows:
             self._told_of_empty_rows = True
             fate = "read with every field missing" if wanted.keep_empty else "skipped"
-            log.warning("%s: %d empty row(s) %s, from line %d", self.file.name, empty_rows, fate, first_empty)
+            log.warning(
+                "%s: %d empty row(s) %s, from line %d", self.file.name, empty_rows, fate, empty_lines[0]
+            )
 
-    def _parse(self, block: bytes, line: int, cells: dict[str, int], text: Text) -> Parsed:
+    def _parse(
+        self, block: bytes, line: int, cells: dict[str, int], text: Text, share: Share | None
+    ) -> Parsed:
+        if b'"' not in block:
+            return self._parse_regular(block, line, cells, share) or self._parse_any(block, line, cells, text)
         parsed = self._parse_regular(block, line, cells)
         if parsed is None and b'\\"' in block:
             block = _with_doubled_quotes(block, self.layout.separator)
@@ -83,17 +99,25 @@ class Delimited(Source):
             self._refuse_swallowed_rows(block, line, parsed.lines)
         return parsed
 
-    def _parse_regular(self, block: bytes, line: int, cells: dict[str, int]) -> Parsed | None:
+    def _parse_regular(
+        self, block: bytes, line: int, cells: dict[str, int], share: Share | None = None
+    ) -> Parsed | None:
         separator, width = self.layout.separator, len(self.layout.names)
         block = block if block.endswith(b"\n") else block + b"\n"
         records = _regular_records(block, ord(separator), width)
         if records is None:
             return None
         starts, ends, lines = records
+        data = np.frombuffer(block, np.uint8)
+        body = data
+        if share:
+            chosen = share.has(line + lines)
+            body = data[chosen.repeat(ends + 1 - starts)]
+            starts, ends, lines = (each[chosen] for each in records)
         # A header of our own: Polars would take a block's first bytes for a mark of compression or encoding.
         header = separator.join(map(str, range(width))).encode() + b"\n"
         frame = pl.read_csv(
-            header + block,
+            header + body.data,
             separator=separator,
             columns=sorted(cells.values()),
             infer_schema=False,
@@ -102,7 +126,6 @@ class Delimited(Source):
         if self.layout.padded:
             frame = frame.select(pl.all().str.strip_chars_start(" ").replace("", None))
         filler = separator.encode() + b'" \r\n'
-        data = np.frombuffer(block, np.uint8)
         suspects = np.flatnonzero(np.isin(data[starts], list(filler)) & (ends - starts <= 4 * width))
         empty = [row for row in suspects.tolist() if not block[starts[row] : ends[row]].strip(filler)]
         return Parsed(frame, line + lines, empty)
@@ -185,10 +208,8 @@ def _with_doubled_quotes(block: bytes, separator: str) -> bytes:
     return re.sub(quoted_cell, respell, block)
 
 
-def _regular_records(
-    block: bytes, separator: int, width: int
-) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]] | None:
-    """Each record's start, end and line within the block; None unless all are RFC 4180 with `width` cells."""
+def _regular_records(block: bytes, separator: int, width: int) -> Records | None:
+    """None unless all are RFC 4180 with `width` cells."""
     data = np.frombuffer(block, np.uint8)
     if b"\r" in block and (data[np.flatnonzero(data == RETURN) + 1] != FEED).any():
         return None
@@ -211,4 +232,4 @@ def _regular_records(
     counts = np.add.reduceat(cuts.view(np.uint8), starts, dtype=np.min_scalar_type(width))
     if (counts != width - 1).any() or np.count_nonzero(cuts) != len(starts) * (width - 1):
         return None
-    return starts, ends, np.searchsorted(feeds, starts)
+    return Records(starts, ends, np.searchsorted(feeds, starts))

@@ -8,6 +8,7 @@ import polars as pl
 
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.files import File
+from fwfm_export.data.share import Share
 
 BATCH_CELLS = 1 << 19  # for formats whose bytes do not bound the size of a batch
 
@@ -19,6 +20,7 @@ class Wanted:
     columns: Sequence[str]  # as the file spells them; never empty
     numeric: Collection[str] = ()
     keep_empty: bool = False  # whether a row of bare separators counts as a row
+    share: Share | None = None  # other rows may be left out, where that saves work
 
 
 class Source(ABC):

@@ -1,10 +1,12 @@
 """Any number of files, in any mix of formats, as one table whose columns go by name."""
 
+import copy
 import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import polars as pl
 
@@ -17,6 +19,7 @@ from fwfm_export.data.files import File, find_files
 from fwfm_export.data.names import fold, matching, resolve
 from fwfm_export.data.numbers import NumberStyle
 from fwfm_export.data.options import DataOptions
+from fwfm_export.data.share import Share
 from fwfm_export.data.source import Source, Wanted
 
 log = logging.getLogger(__name__)
@@ -90,6 +93,13 @@ class Table:
         self.numeric = {name for source in sources for name in source.numeric}
         self.continental = any(source.continental for source in sources)
         self.compound = {name for source in sources for name in source.compound}
+        self._share: Share | None = None
+
+    def share(self, rank: int, count: int) -> "Table":
+        """The rows for one of `count` processes, spread evenly over every file. No two shares overlap."""
+        table = copy.copy(self)
+        table._share = Share(rank, count)
+        return table
 
     def __contains__(self, name: str) -> bool:
         return fold(name) in self._folded
@@ -119,8 +129,10 @@ class Table:
         A row of bare separators is skipped unless `keep_empty`.
         """
         by_name = {field.name: field for field in fields}
-        plans = [(source, self._spellings(source, [*by_name, *names])) for source in self.sources]
-        return (batch for plan in plans for batch in self._read(*plan, by_name, keep_empty))
+        spellings = [self._spellings(source, [*by_name, *names]) for source in self.sources]
+        return chain.from_iterable(
+            self._read(number, spelt, by_name, keep_empty) for number, spelt in enumerate(spellings)
+        )
 
     def _spellings(self, source: Source, names: Sequence[str]) -> Spellings:
         columns = _columns(source)
@@ -137,8 +149,10 @@ class Table:
         return spellings
 
     def _read(
-        self, source: Source, spellings: Spellings, fields: Mapping[str, Field], keep_empty: bool
+        self, file_number: int, spellings: Spellings, fields: Mapping[str, Field], keep_empty: bool
     ) -> Iterator[Batch]:
+        source = self.sources[file_number]
+        share = None if self._share is None else replace(self._share, file_number=file_number)
         stored = {name: column for name, column in spellings.items() if column and column in source.columns}
         styles = {
             name: NumberStyle(field, source.continental or name in source.numeric)
@@ -149,8 +163,11 @@ class Table:
             list(dict.fromkeys(stored.values())) or source.columns[:1],
             {column for name, column in stored.items() if name in styles},
             keep_empty,
+            share,
         )
         for batch in source.read(wanted):
+            if share:
+                batch = batch.only(share.has(batch.lines))
             rows = len(batch.frame)
             columns = {}
             for name, spelling in spellings.items():
