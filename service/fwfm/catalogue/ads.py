@@ -97,26 +97,30 @@ class _ByFactors:
     def __init__(self, ads: Ads, prepared: Prepared) -> None:
         arrays = ads.arrays
         n = len(ads.model.manifest.fields)
-        self._ad_fields = ads.fields
-        self._context_fields = np.setdiff1d(np.arange(n, dtype=np.int32), ads.fields)
         self._cells = ads.cells
-        self._tables = [ads.model.scorer.tables.get(name) for name in (EMBEDDINGS, LINEAR)]
+        self._embeddings = ads.model.scorer.tables.get(EMBEDDINGS)
+        self._linear = ads.model.scorer.tables.get(LINEAR)
         self._no_rows = np.empty((n, 0), np.float32)
         self._bias = prepared.bias
-        self._weights = arrays["pairs"], arrays["field_vectors"], prepared.w_is_vector
+        self._weights = (
+            arrays["context_fields"],
+            arrays["pairs"],
+            arrays["field_vectors"],
+            prepared.w_is_vector,
+        )
         self._v, self._own = arrays["v"], arrays["own"]
         self._coarse, self._units = arrays["coarse"], arrays["units"]
         self.rows_per_step = max(EXACT_NUMBERS_PER_STEP // max(self._units.size, 64), 1)
         self.estimates_per_step = 8 * self.rows_per_step
 
     def split(self, offer: Offer) -> None:
-        v, w = [
-            self._no_rows if table is None else pooled_by_row(offer.context, table)[0]
-            for table in self._tables
-        ]
-        offer.u = np.empty(self._units.shape)
-        own = factors.split_context(v, w, self._context_fields, self._ad_fields, *self._weights, offer.u)
-        offer.shared = self._bias + own
+        v = w = self._no_rows
+        if self._embeddings is not None:
+            v = pooled_by_row(offer.context, self._embeddings)[0]
+        if self._linear is not None:
+            w = pooled_by_row(offer.context, self._linear)[0]
+        offer.u = np.empty((len(self._units), self._v.shape[1]))
+        offer.shared = self._bias + factors.split_context(v, w, *self._weights, offer.u)
 
     def probabilities(self, offer: Offer, rows: Ids) -> Floats:
         out = np.empty(len(rows), np.float32)

@@ -138,7 +138,7 @@ def _mapped(dtype: type, *shape: int) -> Any:
 
 
 def compile_kernels() -> None:
-    """Compile, or load from the cache, every kernel that an auction can reach."""
+    """Compile, or load from the cache, every kernel that `prepare` or an auction can reach."""
     rows = np.zeros(0, np.int32)
     floats = np.zeros(0, np.float32)
     words = np.zeros(1, np.int64)
@@ -147,9 +147,10 @@ def compile_kernels() -> None:
     u = np.zeros((0, 0))
     fields, cells = _mapped(np.int32, 0), _mapped(np.int32, 0, 0)
     own, matrix = _mapped(np.float64, 0), _mapped(np.float64, 0, 0)
-    factors.split_context(no_rows, no_rows, rows, fields, matrix, matrix, False, u)
+    factors.own_terms_of_ads(no_rows, no_rows, np.zeros((0, 0), np.int32), u, u, False, np.zeros(0))
+    factors.split_context(no_rows, no_rows, fields, matrix, matrix, False, u)
     factors.probabilities_of_ads(rows, cells, _mapped(np.float32, 0, 0), own, u, 0.0, floats)
-    shortlist.add_estimates(rows, _mapped(np.int8, 0, 0), matrix, own, u, 0.0, floats)
+    shortlist.add_estimates(rows, _mapped(np.int8, 0, 0, 0), matrix, own, u, 0.0, floats)
     shortlist.keep_contenders(rows, floats, _mapped(np.float32, 0), 0.0, np.zeros(1, np.float32))
     ads.count_candidates(rows, cells, _mapped(np.uint8, 0), fields, counts, counts)
     filters.keep_holders(rows, fields, _mapped(np.int64, 0), words)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwfm.bundle import files
-from fwfm.encoding.encoded import Encoded, Tails
+from fwfm.encoding.encoded import Encoded, Ids, Tails
 from fwfm.model.graph import Graph
 from fwfm.model.model import Model
 
@@ -23,6 +23,10 @@ class DenseWeights(NamedTuple):
     pairs: NDArray[np.float64]  # [n, n], symmetric
     field_vectors: NDArray[np.float64]  # [n, K]
     w_is_vector: bool
+
+    def among(self, fields: Ids) -> NDArray[np.float64]:
+        """The strengths of these fields' pairs, each once: below the diagonal."""
+        return np.tril(self.pairs[np.ix_(fields, fields)])
 
 
 def is_factorised(model: Model) -> bool:

@@ -8,16 +8,16 @@ Distinct cells are numbered through all of the c fields that the catalogue has. 
 
 and, for Poly2 and FFM, each cell's `ids` and `weights`. For the other models:
 
-    v       [cells, K]   each cell's embedding, with lists pooled
+    v       [cells, K]   each cell's embedding, with lists pooled; `padded`
     own     [ads]        each ad's linear terms, and the pairs among its own fields
-    coarse  [ads, c × K] each ad's embeddings as bytes, in multiples of `units` [c, K], and padded
-    pairs, field_vectors the model's `DenseWeights`
+    coarse  [ads, c, K]  each ad's embeddings as bytes, in multiples of `units` [c, K]
+
+with `context_fields`, `pairs` and `field_vectors`, as `factors.split_context` takes them.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -26,10 +26,9 @@ from numpy.typing import NDArray
 from fwfm.catalogue.catalogue import Catalogue
 from fwfm.catalogue.cells import Coverage, columns_by_field, coverage_of, encoded_parts
 from fwfm.catalogue.dense_weights import EMBEDDINGS, LINEAR, is_factorised, read_dense_weights
-from fwfm.catalogue.factors import own_terms_of_ads
+from fwfm.catalogue.factors import own_terms_of_ads, padded
 from fwfm.catalogue.packed_arrays import ArrayWriter
 from fwfm.catalogue.shortlist import LARGEST_BYTE
-from fwfm.compiled.intrinsics import LANES
 from fwfm.encoding.encoded import Encoded, Floats, Ids
 from fwfm.model.model import Model
 from fwfm.model.pooling import pooled_by_row
@@ -53,6 +52,13 @@ class _Cells:
     fields: Ids
     parts: list[Encoded]  # the distinct ones, in order; each part has one field
     of_ads: Ids  # [ads, c]
+
+    def spans(self) -> Iterator[tuple[Encoded, slice]]:
+        """Each part, with its cells' numbers."""
+        first = 0
+        for part in self.parts:
+            yield part, slice(first, first + len(part))
+            first += len(part)
 
 
 def prepare(catalogue: Catalogue, model: Model, path: Path, rest: Rest = no_rest) -> Coverage:
@@ -112,13 +118,11 @@ def _write_ids(writer: ArrayWriter, cells: _Cells) -> None:
 
 
 def _pooled(cells: _Cells, table: Floats | None, rest: Rest) -> Floats:
-    """[cells, width], where an absent table has width 0."""
+    """[cells, the table's width], or [cells, 0] for an absent table."""
     out = np.empty((sum(map(len, cells.parts)), 0 if table is None else table.shape[1]), np.float32)
     if table is not None:
-        first = 0
-        for part in cells.parts:
-            out[first : first + len(part)] = pooled_by_row(part, table)[:, 0]
-            first += len(part)
+        for part, span in cells.spans():
+            out[span] = pooled_by_row(part, table)[:, 0]
             rest()
     return out
 
@@ -127,31 +131,34 @@ def _write_factors(
     writer: ArrayWriter, cells: _Cells, model: Model, coverage: Coverage, rest: Rest
 ) -> Prepared:
     weights = read_dense_weights(model)
+    dim = weights.field_vectors.shape[1]
     v = _pooled(cells, model.scorer.tables.get(EMBEDDINGS), rest)
     w = _pooled(cells, model.scorer.tables.get(LINEAR), rest)
+    writer.add_parts("v", (padded(v[step]) for step in _steps(max(len(v), 1), dim, rest)))
+
     ads, c = cells.of_ads.shape
     own = np.empty(ads)
-    for step in _steps(ads, c * c * v.shape[1] // 8 + c, rest):
-        own_terms_of_ads(v, w, cells.of_ads[step], cells.fields, *weights[1:], own[step])
-    writer.add("v", v)
+    pairs = padded(weights.among(cells.fields))
+    field_vectors = weights.field_vectors[cells.fields]
+    for step in _steps(ads, c * c * dim // 8 + c, rest):
+        own_terms_of_ads(v, w, cells.of_ads[step], pairs, field_vectors, weights.w_is_vector, own[step])
     writer.add("own", own)
-    writer.add("pairs", weights.pairs)
-    writer.add("field_vectors", weights.field_vectors)
+
+    others = np.setdiff1d(np.arange(len(weights.pairs), dtype=np.int32), cells.fields)
+    with_ads = weights.pairs[np.ix_(cells.fields, others)]
+    writer.add("context_fields", others)
+    writer.add("pairs", padded(np.vstack([weights.among(others), with_ads])))
+    writer.add("field_vectors", weights.field_vectors[others])
+
     units, rounded = _as_bytes(cells, v, rest)
     writer.add("units", units)
-    writer.add_parts(
-        "coarse", (_padded(rounded.take(cells.of_ads[step], 0)) for step in _steps(ads, units.size, rest))
-    )
+    writer.add_parts("coarse", (rounded.take(cells.of_ads[step], 0) for step in _steps(ads, c * dim, rest)))
     return Prepared(coverage, weights.bias, weights.w_is_vector)
 
 
 def _as_bytes(cells: _Cells, v: Floats, rest: Rest) -> tuple[NDArray[np.float64], NDArray[np.int8]]:
     """The unit of each dimension of each field, and `v` in those units."""
-    spans = []
-    first = 0
-    for part in cells.parts:
-        spans.append((int(np.searchsorted(cells.fields, part.fields[0])), slice(first, first + len(part))))
-        first += len(part)
+    spans = [(np.searchsorted(cells.fields, part.fields[0]), span) for part, span in cells.spans()]
     units = np.full((len(cells.fields), v.shape[1]), np.finfo(np.float32).tiny, np.float64)
     for j, span in spans:
         units[j] = np.maximum(units[j], np.abs(v[span]).max(0) / LARGEST_BYTE)
@@ -161,8 +168,3 @@ def _as_bytes(cells: _Cells, v: Floats, rest: Rest) -> tuple[NDArray[np.float64]
         rounded[span] = np.rint(v[span] / units[j])
         rest()
     return units, rounded
-
-
-def _padded(rows: NDArray[Any]) -> NDArray[np.int8]:
-    flat = rows.reshape(len(rows), rows[0].size)
-    return np.pad(flat, ((0, 0), (0, -flat.shape[1] % LANES)))

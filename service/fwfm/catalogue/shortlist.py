@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwfm.compiled import kernel, step
-from fwfm.compiled.intrinsics import LANES, address, as_index, dot_products
+from fwfm.compiled.intrinsics import address, as_index
+from fwfm.compiled.vectors import BYTE_LANES, byte_dots
 from fwfm.encoding.encoded import Floats, Ids
 
 LARGEST_BYTE = 127
@@ -37,19 +38,23 @@ def add_estimates(
 ) -> float:
     """Add the log of each row's probability, and give the most by which one can be wrong.
 
-    `coarse` [ads, a multiple of LANES] has each ad's embeddings in multiples of `units`, as `u` has them.
+    `coarse` has each ad's embeddings in multiples of `units`. Up to a block past its end is
+    read and ignored, so it must lie in a file of `packed_arrays`, whose contents come after it.
     """
-    width = coarse.shape[1]
-    wanted = np.empty(u.size)
+    fields, dim = units.shape
+    width = fields * dim
+    blocks = (width + BYTE_LANES - 1) // BYTE_LANES
+    wanted = np.empty(width)
     largest = 0.0
-    for place in range(u.size):
-        wanted[place] = u.flat[place] * units.flat[place]
-        largest = max(largest, abs(wanted[place]))
+    for j in range(fields):
+        for k in range(dim):
+            wanted[j * dim + k] = u[j, k] * units[j, k]
+            largest = max(largest, abs(wanted[j * dim + k]))
     most = min(2**15 - 1, (2**31 - 1) // (LARGEST_BYTE * max(width, 1)))  # so that no sum overflows
     unit = max(largest / most, 1e-300)
-    shorts = np.zeros(width, np.int16)
+    shorts = np.zeros(blocks * BYTE_LANES, np.int16)
     error = LOG_SIGMOID_ERROR
-    for place in range(u.size):
+    for place in range(width):
         shorts[place] = np.rint(wanted[place] / unit)
         error += 0.501 * abs(wanted[place]) + LARGEST_BYTE * abs(wanted[place] - unit * shorts[place])
 
@@ -62,7 +67,7 @@ def add_estimates(
         c = rows[as_index(min(first + 2, count - 1))]
         d = rows[as_index(min(first + 3, count - 1))]
         four = start + a * width, start + b * width, start + c * width, start + d * width
-        products = dot_products(address(shorts.ctypes.data), four, width // LANES)
+        products = byte_dots(address(shorts.ctypes.data), four, blocks)
         logits[as_index(first)] = own[as_index(a)] + shared + unit * products[0]
         logits[as_index(first + 1)] = own[as_index(b)] + shared + unit * products[1]
         logits[as_index(first + 2)] = own[as_index(c)] + shared + unit * products[2]

@@ -15,7 +15,11 @@ from typing import Any
 from numba.core import caching
 
 PACKAGE = Path(__file__).parents[1]
-SHARED_STEPS = (PACKAGE / "compiled/intrinsics.py", *sorted(PACKAGE.glob("encoding/*.py")))
+SHARED_STEPS = (
+    PACKAGE / "compiled/intrinsics.py",
+    PACKAGE / "compiled/vectors.py",
+    *sorted(PACKAGE.glob("encoding/*.py")),
+)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""What numba lacks: raw loads and stores, prefetching, dot products of bytes, and CPython's float spelling.
+"""What numba lacks: raw loads and stores, prefetching, and CPython's float spelling.
 
 The kernels pass plain addresses because arrays are reference-counted at each call, which would
 cost more than the work on a value.
@@ -9,12 +9,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 WORD = types.int64
-LANES = 16  # numbers that `dot_products` takes at a time
 
 
 def _unary(result: Any, argument: Any, emit: Callable[[Any, Any], Any]) -> Any:
@@ -50,46 +48,6 @@ def _emit_prefetch(builder: Any, at: Any) -> Any:
     return at
 
 
-def _widened_lanes(builder: Any, start: Any, block: Any, width: Any) -> Any:
-    lanes = builder.inttoptr(start, ir.VectorType(width, LANES).as_pointer())
-    return builder.sext(builder.load(builder.gep(lanes, [block]), align=1), ir.VectorType(I32, LANES))
-
-
-def _pair_sums(builder: Any, left: Any, right: Any, count: int) -> Any:
-    """The sums of the first `count` neighbouring pairs in two vectors laid end to end."""
-    picks = (ir.Constant(ir.VectorType(I32, count), list(range(first, 2 * count, 2))) for first in (0, 1))
-    return builder.add(*(builder.shuffle_vector(left, right, pick) for pick in picks))
-
-
-def _emit_dot_products(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    shorts, rows, blocks = args
-    half = LANES // 2
-    zeros = ir.Constant(ir.VectorType(I32, half), None)
-    totals = [cgutils.alloca_once_value(builder, zeros) for _ in range(4)]
-    with cgutils.for_range(builder, blocks) as loop:
-        shared = _widened_lanes(builder, shorts, loop.index, ir.IntType(16))
-        for place, total in enumerate(totals):
-            row = _widened_lanes(builder, builder.extract_value(rows, place), loop.index, I8)
-            products = builder.mul(shared, row)
-            # LLVM makes one instruction of a product and its pair sums.
-            builder.store(
-                builder.add(builder.load(total), _pair_sums(builder, products, products, half)), total
-            )
-    first, second, third, fourth = map(builder.load, totals)
-    sums = _pair_sums(
-        builder, _pair_sums(builder, first, second, half), _pair_sums(builder, third, fourth, half), half
-    )
-    sums = _pair_sums(builder, sums, sums, 4)
-    results = [builder.extract_element(sums, I32(place)) for place in range(4)]
-    return context.make_tuple(builder, signature.return_type, results)
-
-
-def _define_dot_products(_context: Any, _shorts: Any, _rows: Any, _blocks: Any) -> Any:
-    return types.UniTuple(types.int32, 4)(WORD, types.UniTuple(WORD, 4), WORD), _emit_dot_products
-
-
-# Of the int16 at one address with the int8 at each of four others, all `blocks` × LANES long.
-dot_products = intrinsic(_define_dot_products)
 load8, load32, load64 = _load(I8), _load(I32), _load(I64)
 store8, store32, store64 = _store(I8), _store(I32), _store(I64)
 as_index = _unary(types.uint64, WORD, lambda _, word: word)  # spares the check for a negative index
