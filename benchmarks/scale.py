@@ -20,7 +20,7 @@ HUGE = Workload(AUCTION, shape=Shape(features=10_000_000, dim=64))
 WORKERS = 4
 IDLE_SECONDS = 5
 
-Rows = Iterator[tuple[str, str, str]]  # what, as measured, target
+Rows = Iterator[tuple[str, str]]  # what, as measured
 
 
 @contextmanager
@@ -47,9 +47,9 @@ def start(args: argparse.Namespace) -> Rows:
         with running("fwfm", work.shape) as server:
             return server.wait_for(READY)
 
-    for title, work, target in (("1", SMALL, ""), ("10", LARGE, "5 s")):
+    for title, work in (("1", SMALL), ("10", LARGE)):
         ready = median(seconds(work) for _ in range(args.repeats))
-        yield f"Start to ready, {title} million features", f"{ready:.1f} s", target
+        yield f"Start to ready, {title} million features", f"{ready:.1f} s"
 
 
 def speed(args: argparse.Namespace) -> Rows:
@@ -59,13 +59,13 @@ def speed(args: argparse.Namespace) -> Rows:
         }
         runs = load.interleaved(trials, args.repeats)
     share = load.median(runs[LARGE]).rate / load.median(runs[SMALL]).rate
-    yield "Auctions/s, 10 million features against 1 million", f"{share:.0%}", "at least 70%"
+    yield "Auctions/s, 10 million features against 1 million", f"{share:.0%}"
 
 
 def memory(args: argparse.Namespace) -> Rows:
     ours, theirs = (megabytes_after_load(args, name, LARGE) for name in ("fwfm", "mosec"))
-    yield "Memory, 10 million features: mosec", f"{figure(theirs)} MB", ""
-    yield "Memory, 10 million features: fwfm", f"{figure(ours)} MB, {ours / theirs:.0%}", "under 50%"
+    yield "Memory, 10 million features: mosec", f"{figure(theirs)} MB"
+    yield "Memory, 10 million features: fwfm", f"{figure(ours)} MB, {ours / theirs:.0%}"
 
 
 def workers(args: argparse.Namespace) -> Rows:
@@ -75,7 +75,7 @@ def workers(args: argparse.Namespace) -> Rows:
             for count in (1, WORKERS)
         )
         each = (many - one) / (WORKERS - 1)
-        yield f"Each further worker, {title} million features", f"{each:.0f} MB", "under 200 MB"
+        yield f"Each further worker, {title} million features", f"{each:.0f} MB"
 
 
 def idle(args: argparse.Namespace) -> Rows:
@@ -83,14 +83,14 @@ def idle(args: argparse.Namespace) -> Rows:
         time.sleep(1)  # the start's last steps
         before = server.cpu_seconds()
         time.sleep(IDLE_SECONDS)
-        yield "Idle, one worker", f"{(server.cpu_seconds() - before) / IDLE_SECONDS:.1%} of a core", ""
+        yield "Idle, one worker", f"{(server.cpu_seconds() - before) / IDLE_SECONDS:.1%} of a core"
 
 
 def big_table(args: argparse.Namespace) -> Rows:
     title = f"A {HUGE.shape.spans.sum() * HUGE.shape.dim * 4 / 1e9:.1f} GB table (K = {HUGE.shape.dim})"
     with running("fwfm", HUGE.shape) as server:
-        yield f"{title}: start to ready", f"{server.wait_for(READY):.1f} s", ""
-        yield f"{title}: largest error of a score", f"{HUGE.check(server):.1e}", f"under {load.TOLERANCE:.0e}"
+        yield f"{title}: start to ready", f"{server.wait_for(READY):.1f} s"
+        yield f"{title}: largest error of a score", f"{HUGE.check(server):.1e}"
 
 
 # Name: the measurement, and the servers and workloads that it needs.
@@ -111,7 +111,7 @@ def measure(args: argparse.Namespace) -> str:
             work.prepare(name)
     if args.prepare:
         return ""
-    return table(["Scale", "Measured", "Target"], [row for part, _ in parts for row in part(args)])
+    return table(["Scale", "Measured"], [row for part, _ in parts for row in part(args)])
 
 
 if __name__ == "__main__":

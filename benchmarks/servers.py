@@ -76,25 +76,33 @@ APPS = {
     "mosec-fwfm": ("mosec around fwfm's model", "mosec", "with_mosec --batch 8 --fwfm"),
     "empty": ("uvicorn, empty app", "mosec", "empty"),
 }
+HOLD_ADS = ("fwfm", "mosec", "mosec-unbatched", "mosec-fwfm")
 TITLES = {"fwfm": "fwfm"} | {name: title for name, (title, _, _) in APPS.items()}
 
 
-def command(name: str, shape: Shape) -> list[str | Path]:
-    """A server's command line, but for the port at its end. Builds whatever that needs."""
+def command(name: str, shape: Shape, ads: int = 0) -> list[str | Path]:
+    """A server's command line, but for the port at its end. Builds whatever that needs.
+
+    With `ads`, the model is the standard one, and those servers that can hold a catalogue do.
+    """
     if name == "fwfm":
-        return [*cache.FWFM, "serve", cache.bundle(shape), "--name", MODEL_NAME, "--port"]
+        path = cache.model_folder(ads) if ads else cache.bundle(shape)
+        return [*cache.FWFM, "serve", path, "--name", MODEL_NAME, "--port"]
     _, environment, app = APPS[name]
-    model = cache.bundle(shape) if "--fwfm" in app else cache.textbook(shape)
-    return [cache.python(environment), "-m", *f"benchmarks.apps.{app}".split(), model]
+    line: list[str | Path] = [cache.python(environment), "-m", *f"benchmarks.apps.{app}".split()]
+    is_wrapped = "--fwfm" in app
+    if ads and name in HOLD_ADS:
+        line += ["--ads", cache.model_folder(ads) if is_wrapped else cache.ads_file(ads)]
+    return [*line, cache.bundle(shape) if is_wrapped else cache.textbook(shape)]
 
 
 @contextmanager
 def running(
-    name: str, shape: Shape, *options: str, cores: Sequence[int] = (SERVER_CORE,)
+    name: str, shape: Shape, *options: str, ads: int = 0, cores: Sequence[int] = (SERVER_CORE,)
 ) -> Iterator[Server]:
     """A server that is starting; see `Server.wait_for`."""
-    line = command(name, shape)
-    log = cache.CACHE / f"{name}.log"
+    line = command(name, shape, ads)
+    log = cache.CACHE / f"{name}-{cache.label(shape)}-{ads}-{len(options)}.log"
     paths = os.pathsep.join([str(cache.ROOT), str(cache.ROOT / "service")])
     with log.open("w") as output, tempfile.TemporaryDirectory() as scratch, socket.socket() as reserved:
         # Bound but not listening: the server may share the port, and nothing else is given it meanwhile.

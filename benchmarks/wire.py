@@ -10,10 +10,13 @@ import orjson
 from benchmarks.workloads import Request
 
 MODEL_NAME = "bench"
+SECOND_NAME = "second"
+BOTH_MODELS = {"models": [MODEL_NAME, SECOND_NAME]}
 TENSORFLOW_PATH = f"/v1/models/{MODEL_NAME}:predict"
 INFERENCE_PATH = f"/v2/models/{MODEL_NAME}/infer"
 JSON_LENGTH = "Inference-Header-Content-Length"
 READY = b"GET /health/ready HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n"
+DESCRIBE = b"GET /model HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n"
 
 
 @dataclass(frozen=True)
@@ -23,14 +26,14 @@ class Form:
     read: Callable[[Any], Any] = lambda reply: reply["predictions"]
 
 
-def _post(path: str, body: bytes, header: str = "Content-Type: application/json") -> bytes:
+def post(path: str, body: bytes, header: str = "Content-Type: application/json") -> bytes:
     head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n{header}\r\nContent-Length: {len(body)}\r\n\r\n"
     return head.encode() + body
 
 
 def _native(request: Request, key: str, path: str = "/predict", option: int = 0) -> bytes:
     body = {"context": request.context} if request.context else {}
-    return _post(path, orjson.dumps(body | {key: getattr(request, key)}, option=option))
+    return post(path, orjson.dumps(body | {key: getattr(request, key)}, option=option))
 
 
 def _tensors(request: Request) -> Iterable[tuple[dict[str, Any], list[Any]]]:
@@ -43,7 +46,7 @@ def _tensors(request: Request) -> Iterable[tuple[dict[str, Any], list[Any]]]:
 
 def _inference_json(request: Request) -> bytes:
     inputs = [tensor | {"data": values} for tensor, values in _tensors(request)]
-    return _post(INFERENCE_PATH, orjson.dumps({"inputs": inputs}))
+    return post(INFERENCE_PATH, orjson.dumps({"inputs": inputs}))
 
 
 def _inference_binary(request: Request) -> bytes:
@@ -52,7 +55,7 @@ def _inference_binary(request: Request) -> bytes:
         blocks.append(b"".join(struct.pack("<I", len(text)) + text for text in map(str.encode, values)))
         inputs.append(tensor | {"parameters": {"binary_data_size": len(blocks[-1])}})
     head = orjson.dumps({"inputs": inputs})
-    return _post(INFERENCE_PATH, b"".join([head, *blocks]), f"{JSON_LENGTH}: {len(head)}")
+    return post(INFERENCE_PATH, b"".join([head, *blocks]), f"{JSON_LENGTH}: {len(head)}")
 
 
 INSTANCES = Form("instances", lambda request: _native(request, "instances"))
@@ -67,7 +70,7 @@ EXPLAIN = Form(
 TENSORFLOW_ROWS = Form("tensorflow-rows", lambda request: _native(request, "instances", TENSORFLOW_PATH))
 TENSORFLOW_COLUMNS = Form(
     "tensorflow-columns",
-    lambda request: _post(TENSORFLOW_PATH, orjson.dumps({"inputs": request.columns})),
+    lambda request: post(TENSORFLOW_PATH, orjson.dumps({"inputs": request.columns})),
     lambda reply: reply["outputs"],
 )
 INFERENCE_JSON = Form("inference-json", _inference_json, lambda reply: reply["outputs"][0]["data"])
