@@ -25,6 +25,7 @@ format: .venv/development
 
 bench: .venv/development ## Measure against other servers, and rewrite the figures; needs wrk
 	$(BIN)/python -m benchmarks.peers --write
+	$(BIN)/python -m benchmarks.catalogue --write
 
 chaos: .venv/development ## Version changes, overload, a rolling restart and a soak; needs haproxy
 	PYTHONPATH=tests:. $(BIN)/python -m chaos
@@ -35,13 +36,17 @@ fuzz: .venv/development ## Coverage-guided fuzzing of the request decoders
 image: ## Build and run the image without a Docker engine; needs root, buildah and mmdebstrap
 	deploy/check-image.sh
 
-demo-bundle: .venv/development ## Train the packaged demo model again
+demo-bundle: .venv/development ## Make the packaged demo model and its catalogue again
 	rm -rf build/demo
 	mkdir -p build/demo
 	$(BIN)/fwfm simulate --rows 200000 --out build/demo/clicks.csv
 	$(BIN)/fwfm train build/demo/clicks.csv --min-count 20 --out build/demo/bundle
+	$(BIN)/python -m fwfm_export.demo_ads build/demo/ads.csv
+	$(BIN)/fwfm publish build/demo/bundle build/demo/models
+	$(BIN)/fwfm catalogue build/demo/models build/demo/ads.csv --key id --bid bid
 	rm -rf $(DEMO)
 	mv build/demo/bundle $(DEMO)
+	mv build/demo/models/catalogue.bin $(DEMO)
 
 constraints: ## Pin the versions that are installed now
 	$(BIN)/pip freeze --exclude fwfm --exclude setuptools | sed 's/+cpu$$//' > constraints.txt

@@ -3,6 +3,7 @@
 import datetime
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -225,3 +226,9 @@ def test_a_version_and_a_catalogue_that_do_not_fit_are_refused_in_either_order(f
     assert "'a1'" in fwfm.status(folder)["catalogue"]["error"]
     with pytest.raises(fwfm.CatalogueError, match="'a1'"):
         fwfm.load_catalogue(folder)
+
+
+def test_a_catalogue_of_format_1_opens(folder, shop_model):
+    """The fixture holds `CSV`. Every later release must read it."""
+    shutil.copy(Path(__file__).parent / "format-1" / CATALOGUE, folder)
+    assert_holds_the_ads(folder, shop_model)

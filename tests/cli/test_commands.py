@@ -27,15 +27,32 @@ def run_against(server, *command):
     return subprocess.check_output([*program, script], text=True, env=os.environ | {"no_proxy": "*"})
 
 
-def test_the_demo_prints_a_request_that_works(demo):
-    line = wait_for(lambda: re.search(r"^curl .*", demo.log(), re.MULTILINE))[0]
+@pytest.mark.parametrize("route", ["/predict", "/rank"])
+def test_the_demo_prints_requests_that_work(demo, route):
+    line = wait_for(lambda: re.search(rf"^curl \S+{route} .*", demo.log(), re.MULTILINE))[0]
     assert 0 < json.loads(run_against(demo, "sh", "-c", line))["predictions"][0] < 1
 
 
-def test_the_readmes_request_gives_its_reply(demo):
-    reply = json.loads(run_against(demo, "sh", "-c", code_block("README.md", "curl")))
-    shown = json.loads(code_block("README.md", '"predictions"'))
-    assert reply == shown | {"predictions": pytest.approx(shown["predictions"], rel=1e-5)}
+@pytest.mark.parametrize(("route", "key"), [("8000/predict", '"top"'), ("8000/rank", '"ids"')])
+def test_the_readmes_requests_give_their_replies(demo, route, key):
+    reply = json.loads(run_against(demo, "sh", "-c", code_block("README.md", route)))
+    shown = json.loads(code_block("README.md", key))
+    numbers = {"predictions", "values"}.intersection(shown)
+    assert reply == shown | {name: pytest.approx(shown[name], rel=1e-5) for name in numbers}
+
+
+def test_the_catalogue_pages_examples(demo, tmp_path, monkeypatch, capsys):
+    page = "docs/catalogue.md"
+    assert json.loads(run_against(demo, "sh", "-c", code_block(page, "8000/predict")))["unknown_ids"] == [
+        "gone"
+    ]
+    assert len(json.loads(run_against(demo, "sh", "-c", code_block(page, "8000/rank")))["ids"]) == 2
+    monkeypatch.chdir(tmp_path)
+    main(["publish", str(ROOT / "service/fwfm/demo"), "models"])
+    Path("ads.csv").write_text(code_block(page, "id,advertiser"))
+    main(code_block(page, "fwfm catalogue").split()[1:])
+    exec(code_block(page, "import fwfm"))
+    assert "['a1']" in capsys.readouterr().out
 
 
 def test_the_api_pages_examples(demo):

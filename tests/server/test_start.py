@@ -79,6 +79,10 @@ for path in sys.argv[1:]:
     example = client.get("/model").json()["example"]
     for route, rows in (("/predict", 1), ("/predict", 50), ("/predict", 10_000), ("/explain", 2)):
         client.post(route, json=example | {"instances": example["instances"] * rows}).raise_for_status()
+    if client.get("/model").json()["catalogue"]:
+        client.post("/predict", json={"ids": ["a1", "gone"], "top_k": 1}).raise_for_status()
+        ranking = {"top_k": 2, "where": {"countries": "US"}, "exclude": ["a1"]}
+        client.post("/rank", json=ranking).raise_for_status()
 assert compiled() == before, compiled() - before
 """
     bundles = (

@@ -11,6 +11,7 @@ from typing import Any
 from fwfm.settings import Settings, read_settings
 
 DEMO = Path(__file__).parent.parent / "demo"
+DEMO_RANKING = {"context": {"site": "sport.example", "device": "phone"}, "top_k": 3}
 ENVIRONMENT = (
     "Each option is also an environment variable: FWFM_PATH, FWFM_WORKERS and so on, lists with commas. "
     "FWFM_API_KEY makes callers send `Authorization: Bearer KEY`; "
@@ -58,7 +59,8 @@ def run_demo(args: argparse.Namespace) -> None:
 
         body = json.dumps(read_manifest(DEMO).example_request())
         print(f"The demo model was trained on generated data. Its API page is {url}/docs. Try:\n")
-        print(f"curl {url}/predict -d {shlex.quote(body)}\n", flush=True)
+        print(f"curl {url}/predict -d {shlex.quote(body)}\n")
+        print(f"curl {url}/rank -d {shlex.quote(json.dumps(DEMO_RANKING))}\n", flush=True)
 
     args.path = DEMO
     run_serve(args, show_request)
