@@ -8,7 +8,7 @@ from fwfm.catalogue.catalogue import Catalogue
 from fwfm.catalogue.preparing import prepare
 from fwfm.engine.lineup import StagedCatalogue, StagedVersion
 from fwfm.engine.shared import LOAD_RESULTS, SharedServer
-from fwfm.engine.staging import Attempt, StagingArea, signature
+from fwfm.engine.staging import StagingArea, StagingAttempt, signature
 from fwfm.errors import CatalogueError
 from fwfm.model.model import Model
 
@@ -23,7 +23,7 @@ class CatalogueWatcher:
         self._staging = staging
         self._loads = shared.catalogue_loads
         self._staged: StagedCatalogue | None = None
-        self._attempt = Attempt(frozenset())
+        self._attempt = StagingAttempt(frozenset())
         self._tried_with: list[StagedVersion] = []
 
     @property
@@ -32,7 +32,7 @@ class CatalogueWatcher:
 
     def take_over(self, staged: StagedCatalogue | None) -> None:
         self._staged = staged
-        self._attempt = Attempt(frozenset())
+        self._attempt = StagingAttempt(frozenset())
 
     def staged_for(self, versions: list[StagedVersion]) -> StagedCatalogue | None:
         """Forgets the rows of other versions."""
@@ -61,11 +61,11 @@ class CatalogueWatcher:
             if self._staged and staged.refusals.keys() - self._staged.refusals.keys():
                 raise CatalogueError(next(iter(staged.refusals.values())))
         except Exception as error:  # whatever a catalogue does, the one in use keeps serving
-            self._attempt = Attempt.failed(found, is_final=not isinstance(error, OSError))
+            self._attempt = StagingAttempt.failed(found, is_final=not isinstance(error, OSError))
             log.error("a catalogue failed to load", extra={"facts": {"reason": str(error)}})
             self._loads[LOAD_RESULTS.index("failed")] += 1
         else:
-            self._attempt = Attempt(found)
+            self._attempt = StagingAttempt(found)
             self._staged = staged
             self._loads[LOAD_RESULTS.index("ok")] += 1
 

@@ -9,7 +9,7 @@ import msgspec
 from fwfm.bundle import files
 from fwfm.engine.lineup import Rollout, StagedVersion
 from fwfm.engine.shared import LOAD_RESULTS, VERSION_SLOTS, SharedServer
-from fwfm.engine.staging import Attempt, Signature, StagingArea, is_intact, signature
+from fwfm.engine.staging import Signature, StagingArea, StagingAttempt, is_intact, signature
 from fwfm.errors import BundleError, FwfmError
 from fwfm.folder.state import Selection, column_names, read_selection
 
@@ -43,7 +43,7 @@ class ModelWatcher:
         self._is_bundle = any((path / file).is_file() for file in (files.MANIFEST, *files.FILES))
         self._rollout: Rollout | None = None
         self._seen: dict[str, Signature] = {}  # each source, at the last poll
-        self._attempts: dict[str, Attempt] = {}
+        self._attempts: dict[str, StagingAttempt] = {}
         self._staged: dict[str, StagedVersion] = {}
         self._errors: list[Exception] = []
         self._unannounced_loads = 0
@@ -147,15 +147,15 @@ class ModelWatcher:
     def _is_worth_trying(self, source: str, found: Signature) -> bool:
         # A copy that was deleted is made again, since a worker that is replaced will need it.
         is_lost = source in self._staged and not is_intact(self._staged[source])
-        return self._attempts.get(source, Attempt()).is_worth_repeating(found, is_lost)
+        return self._attempts.get(source, StagingAttempt()).is_worth_repeating(found, is_lost)
 
     def _try(self, source: str, found: Signature) -> None:
-        self._attempts[source] = Attempt(found)
+        self._attempts[source] = StagingAttempt(found)
         try:
             self._stage(source)
         except Exception as error:  # whatever a version does, the one in use keeps serving
             self._errors.append(error)
-            self._attempts[source] = Attempt.failed(found, is_final=isinstance(error, BundleError))
+            self._attempts[source] = StagingAttempt.failed(found, is_final=isinstance(error, BundleError))
 
     def _stage(self, source: str) -> None:
         bundle, current = self._path / source, self._staged.get(source)

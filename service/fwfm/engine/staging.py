@@ -42,7 +42,7 @@ def signature(folder: Path, only: str | None = None) -> Signature:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class StagingAttempt:
     """The last try at staging some files."""
 
     files: Signature | None = None
@@ -50,7 +50,7 @@ class Attempt:
     retry_at: float = math.inf
 
     @classmethod
-    def failed(cls, files: Signature, is_final: bool) -> "Attempt":
+    def failed(cls, files: Signature, is_final: bool) -> "StagingAttempt":
         """A failure is final if the files are at fault, and not if a full disk may be."""
         return cls(files, True, math.inf if is_final else time.monotonic() + RETRY_SECONDS)
 

@@ -12,7 +12,7 @@ from fwfm.engine.admission import LARGE_BYTES
 from fwfm.engine.job import JSON, Body, Codec, Message, Query, Reply, Served
 from fwfm.engine.refusals import OverLimit, Refusal
 from fwfm.protocols.decoding_errors import DECODING_ERRORS, fault_in_body
-from fwfm.protocols.splitting import RawColumn, row_ranges
+from fwfm.protocols.splitting import UndecodedColumn, row_ranges
 
 Value = str | int | float | bool | None
 Parts = Iterator[Message | None]  # None is a moment to pause
@@ -76,7 +76,7 @@ class JsonCodec(Codec):
         if not was_split:
             yield self.read(message)
 
-    def plan_parts(self, columns: Sequence[RawColumn], body_bytes: int, scale: int) -> list[slice]:
+    def plan_parts(self, columns: Sequence[UndecodedColumn], body_bytes: int, scale: int) -> list[slice]:
         """The rows of each part; none unless the columns are alike and make up most of the body."""
         lengths = set(map(len, columns))
         if max(lengths, default=0) > self.limit:

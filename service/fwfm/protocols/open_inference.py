@@ -18,7 +18,7 @@ from fwfm.engine.job import Message, Query, Reply
 from fwfm.engine.registry import Registry
 from fwfm.errors import InputError
 from fwfm.protocols.json_codec import OUTPUT, JsonCodec, Parts
-from fwfm.protocols.splitting import RawColumn, is_json_array, json_column
+from fwfm.protocols.splitting import UndecodedColumn, is_json_array, json_column
 from fwfm.protocols.tensors import Parameters, RawTensor, Tensor
 
 JSON_SIZE_HEADER = b"inference-header-content-length"
@@ -102,7 +102,7 @@ class OpenInference(JsonCodec):
         outline = msgspec.json.decode(text, type=RawInference)
         tensors = yield from self._raw_tensors(outline.inputs)
         blocks: list[memoryview] = []  # each tensor's binary data
-        columns: dict[int, RawColumn] = {}  # by tensor, for those that are not context
+        columns: dict[int, UndecodedColumn] = {}  # by tensor, for those that are not context
         for place, tensor in enumerate(tensors):
             if tensor.rows > self.limit:
                 raise self.too_many()

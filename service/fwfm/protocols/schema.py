@@ -16,7 +16,7 @@ Categorical = StrictStr | StrictBool | StrictInt | Annotated[StrictFloat, Field(
 Numeric = StrictInt | StrictFloat | Annotated[StrictStr, Field(pattern=NUMBER)] | None
 
 
-class Scored(BaseModel):
+class Answered(BaseModel):
     """What every reply has."""
 
     version: str = Field(description="The version that scored this request")
@@ -30,7 +30,7 @@ class OneModel(BaseModel):
     version: str
 
 
-class Decided(Scored):
+class Decided(Answered):
     """What /predict and /rank have in common."""
 
     predictions: list[float | None] = Field(description="The probabilities, or their product over `models`")
@@ -69,7 +69,7 @@ class LogitTerms(BaseModel):
     null_fields: list[str]
 
 
-class Explanations(Scored):
+class Explanations(Answered):
     """The reply of /explain."""
 
     explanations: list[LogitTerms]

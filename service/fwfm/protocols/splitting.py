@@ -16,7 +16,7 @@ QUOTE, BACKSLASH, COMMA, OPEN_BRACKET, CLOSE_BRACKET, OPEN_BRACE, CLOSE_BRACE = 
 
 
 @dataclass(frozen=True)
-class RawColumn:
+class UndecodedColumn:
     """One item for each candidate. Item i begins at `starts[i]`, and the last of `starts` is their end."""
 
     data: memoryview
@@ -25,9 +25,9 @@ class RawColumn:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def grouped(self, size: int) -> "RawColumn":
+    def grouped(self, size: int) -> "UndecodedColumn":
         """The same bytes, with every `size` items taken as one."""
-        return RawColumn(self.data, self.starts[::size])
+        return UndecodedColumn(self.data, self.starts[::size])
 
     def binary(self, rows: slice) -> memoryview:
         return self.data[self.starts[rows.start] : self.starts[rows.stop]]
@@ -41,7 +41,7 @@ def is_json_array(value: msgspec.Raw) -> bool:
     return memoryview(value)[0] == OPEN_BRACKET
 
 
-def json_column(array: msgspec.Raw, most_items: int) -> Generator[None, None, RawColumn]:
+def json_column(array: msgspec.Raw, most_items: int) -> Generator[None, None, UndecodedColumn]:
     """Find the items of a valid JSON array, pausing now and then. It stops at one more than `most_items`."""
     text = np.frombuffer(array, np.uint8)
     starts = np.ones(min(most_items + 2, len(text)), np.int64)
@@ -49,19 +49,19 @@ def json_column(array: msgspec.Raw, most_items: int) -> Generator[None, None, Ra
     while starts[found - 1] < len(text) and found < len(starts):
         found = _find_json_items(text.ctypes.data, len(text), starts, found)
         yield None
-    return RawColumn(text.data, starts[:found])
+    return UndecodedColumn(text.data, starts[:found])
 
 
-def prefixed_column(data: memoryview, items: int) -> RawColumn | None:
+def prefixed_column(data: memoryview, items: int) -> UndecodedColumn | None:
     """Find so many strings that each follow their length in four bytes; None if the data is not that."""
     if 4 * items > len(data):
         return None
     starts = np.zeros(items + 1, np.int64)
     _find_prefixed_items(np.frombuffer(data, np.uint8).ctypes.data, len(data), starts)
-    return RawColumn(data, starts) if starts[-1] == len(data) else None
+    return UndecodedColumn(data, starts) if starts[-1] == len(data) else None
 
 
-def row_ranges(columns: Sequence[RawColumn], most_bytes: int, most_rows: int) -> list[slice]:
+def row_ranges(columns: Sequence[UndecodedColumn], most_bytes: int, most_rows: int) -> list[slice]:
     """Equally costly runs of rows, each within about both limits."""
     rows = len(columns[0])
     cost = np.sum([column.starts - column.starts[0] for column in columns], axis=0) / most_bytes

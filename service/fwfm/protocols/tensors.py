@@ -13,7 +13,7 @@ from fwfm.encoding.packing import Prefixed, cells_of
 from fwfm.encoding.vocabulary import LONGEST_QUOTE
 from fwfm.errors import InputError
 from fwfm.protocols.json_codec import Value
-from fwfm.protocols.splitting import RawColumn, is_json_array, json_column, prefixed_column
+from fwfm.protocols.splitting import UndecodedColumn, is_json_array, json_column, prefixed_column
 
 NUMBERS = {
     "BOOL": np.dtype("?"),
@@ -149,10 +149,10 @@ class RawTensor(TensorHead, gc=False):
     def has_json(self) -> bool:
         return bytes(memoryview(self.data)[:4]) != b"null"
 
-    def column(self, binary: memoryview) -> Generator[None, None, RawColumn | None]:
+    def column(self, binary: memoryview) -> Generator[None, None, UndecodedColumn | None]:
         """Its rows; None if they do not match its shape."""
         count = self.rows * self.width
-        items: RawColumn | None = None
+        items: UndecodedColumn | None = None
         if is_json_array(self.data):
             items = yield from json_column(self.data, count)
             if len(items) == self.rows and bytes(items.binary(slice(0, 1))).lstrip().startswith(b"["):
@@ -160,12 +160,12 @@ class RawTensor(TensorHead, gc=False):
         elif self.datatype == "BYTES":
             items = prefixed_column(binary, count)
         elif self.datatype in NUMBERS and len(binary) == count * NUMBERS[self.datatype].itemsize:
-            items = RawColumn(binary, np.arange(count + 1) * NUMBERS[self.datatype].itemsize)
+            items = UndecodedColumn(binary, np.arange(count + 1) * NUMBERS[self.datatype].itemsize)
         if items is None or len(items) != count or not count:
             return None
         return items.grouped(self.width)
 
-    def narrow(self, column: RawColumn, rows: slice) -> memoryview:
+    def narrow(self, column: UndecodedColumn, rows: slice) -> memoryview:
         """Become these rows of `column`. Gives their binary data."""
         self.shape[0] = rows.stop - rows.start
         if self.has_json:
