@@ -79,6 +79,7 @@ def arguments() -> argparse.Namespace:
 if __name__ == "__main__":
     args = arguments()
     os.environ.update(MOSEC_ADDRESS="127.0.0.1", MOSEC_PORT=args.port, MOSEC_LOG_LEVEL="warning")
+    os.environ.update(MOSEC_TIMEOUT="10000")  # ms; 16 waiting rankings come close to its default
     server = mosec.Server()
     server.append_worker(Worker, max_batch_size=args.batch, max_wait_time=1, route=["/predict", "/rank"])
     server.run()

@@ -2,7 +2,12 @@
 
 import json
 
-from fwfm.protocols.predict import Predict
+import pytest
+
+import fwfm
+from fwfm.engine.batcher import MOST_IN_STEP
+from fwfm.protocols.predict import Predict, Rank
+from support.catalogues import random_catalogue
 
 BODY = {"instances": [{"ad": 1}]}
 
@@ -49,3 +54,14 @@ def test_a_fault_in_scoring_answers_every_request_of_its_run(bench, monkeypatch)
     assert [reply.status for (reply,) in replies] == [500] * 3
     assert "division" not in json.loads(replies[0][0].content)["detail"]
     assert bench.engine.memory.held == 0
+
+
+@pytest.mark.parametrize(("top_k", "replies"), [(1, MOST_IN_STEP), (5000, 20)])
+def test_only_brief_auctions_keep_in_step_and_only_so_many(bench_for, bundle, tmp_path, top_k, replies):
+    fwfm.publish(bundle.path, tmp_path)
+    random_catalogue(bundle, 10).publish(tmp_path)
+    bench = bench_for(tmp_path)
+    for _ in range(20):
+        bench.send({"top_k": top_k}, Rank)
+    bench.turn()
+    assert [reply.status for reply in bench.replies] == [200] * replies

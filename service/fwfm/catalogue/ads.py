@@ -24,6 +24,8 @@ from fwfm.rest import Rest, no_rest
 EXACT_NUMBERS_PER_STEP = 2**21
 GRAPH_PAIRS_PER_STEP = 2**17
 
+ABSENT_TABLE = np.frombuffer(b"", np.float32).reshape(0, 0)
+
 
 class Ads:
     """Maps the file that `prepare` wrote for this model."""
@@ -98,9 +100,9 @@ class _ByFactors:
         arrays = ads.arrays
         n = len(ads.model.manifest.fields)
         self._cells = ads.cells
-        self._embeddings = ads.model.scorer.tables.get(EMBEDDINGS)
-        self._linear = ads.model.scorer.tables.get(LINEAR)
-        self._no_rows = np.empty((n, 0), np.float32)
+        tables = ads.model.scorer.tables
+        self._tables = [tables.get(name, ABSENT_TABLE) for name in (EMBEDDINGS, LINEAR)]
+        self._every_row = np.arange(n, dtype=np.int32)[None]
         self._bias = prepared.bias
         self._weights = (
             arrays["context_fields"],
@@ -114,13 +116,13 @@ class _ByFactors:
         self.estimates_per_step = 8 * self.rows_per_step
 
     def split(self, offer: Offer) -> None:
-        v = w = self._no_rows
-        if self._embeddings is not None:
-            v = pooled_by_row(offer.context, self._embeddings)[0]
-        if self._linear is not None:
-            w = pooled_by_row(offer.context, self._linear)[0]
+        tables, cells = self._tables, offer.context.ids
+        if offer.context.weights is not None:
+            tables = [_pooled_context(offer.context, table) for table in tables]
+            cells = self._every_row
         offer.u = np.empty((len(self._units), self._v.shape[1]))
-        offer.shared = self._bias + factors.split_context(v, w, *self._weights, offer.u)
+        v, w = tables
+        offer.shared = self._bias + factors.split_context(v, w, cells, *self._weights, offer.u)
 
     def probabilities(self, offer: Offer, rows: Ids) -> Floats:
         out = np.empty(len(rows), np.float32)
@@ -131,6 +133,15 @@ class _ByFactors:
         return shortlist.add_estimates(
             rows, self._coarse, self._units, self._own, offer.u, offer.shared, estimates
         )
+
+
+def _pooled_context(context: Encoded, table: Floats) -> Floats:
+    """A row for each field. It is read-only like a mapped table, so that one compiled kernel takes both."""
+    if table is ABSENT_TABLE:
+        return table
+    rows: Floats = pooled_by_row(context, table)[0]
+    rows.flags.writeable = False
+    return rows
 
 
 class _ByGraph:

@@ -16,6 +16,8 @@ from fwfm.catalogue.filters import Passing, Where
 from fwfm.encoding.encoded import Floats, Ids
 
 FILTERED_ADS_PER_STEP = 2**19
+NO_ROWS = np.empty(0, np.int32)
+NO_SCORES = np.empty(0, np.float32)
 
 Auction = Generator[None, None, Outcome]
 
@@ -43,7 +45,7 @@ def score_ids(
         amounts = checked_bids(bids, len(rows))
     elif catalogue.bids is not None:
         amounts = catalogue.bids.take(rows)
-    size = min(offer.ads.scoring.rows_per_step for offer in offers)
+    size = min([offer.ads.scoring.rows_per_step for offer in offers])
     if len(rows) <= size:
         by_model = [offer.probabilities(rows) for offer in offers]
     else:
@@ -81,8 +83,9 @@ def rank(
     leaders = _Leaders(catalogue, offers, top_k)
     best_estimates = np.empty(min(top_k, len(catalogue)), np.float32)
     best_estimates.fill(-np.inf)
-    size = min(offer.ads.scoring.rows_per_step for offer in offers)
-    for step, rows in enumerate(passing.rows(min(offer.ads.scoring.estimates_per_step for offer in offers))):
+    size = min([offer.ads.scoring.rows_per_step for offer in offers])
+    estimates_per_step = min([offer.ads.scoring.estimates_per_step for offer in offers])
+    for step, rows in enumerate(passing.rows(estimates_per_step)):
         if step:
             yield
         estimates = np.zeros(len(rows), np.float32)
@@ -104,8 +107,8 @@ class _Leaders:
         self._catalogue = catalogue
         self._offers = offers
         self._top_k = top_k
-        self._rows: Ids = np.empty(0, np.int32)
-        self._by_model: list[Floats] = [np.empty(0, np.float32)] * len(offers)
+        self._rows: Ids = NO_ROWS
+        self._by_model: list[Floats] = [NO_SCORES] * len(offers)
 
     def admit(self, rows: Ids) -> None:
         """`rows` come after all that came before, so they lose every tie with those."""
@@ -144,12 +147,14 @@ def compile_kernels() -> None:
     words = np.zeros(1, np.int64)
     counts = np.zeros((2, 0), np.int64)
     no_rows = np.zeros((0, 0), np.float32)
+    ids = np.zeros((0, 0), np.int32)
     u = np.zeros((0, 0))
+    table = _mapped(np.float32, 0, 0)
     fields, cells = _mapped(np.int32, 0), _mapped(np.int32, 0, 0)
     own, matrix = _mapped(np.float64, 0), _mapped(np.float64, 0, 0)
-    factors.own_terms_of_ads(no_rows, no_rows, np.zeros((0, 0), np.int32), u, u, False, np.zeros(0))
-    factors.split_context(no_rows, no_rows, fields, matrix, matrix, False, u)
-    factors.probabilities_of_ads(rows, cells, _mapped(np.float32, 0, 0), own, u, 0.0, floats)
+    factors.own_terms_of_ads(no_rows, no_rows, ids, u, u, False, np.zeros(0))
+    factors.split_context(table, table, ids, fields, matrix, matrix, False, u)
+    factors.probabilities_of_ads(rows, cells, table, own, u, 0.0, floats)
     shortlist.add_estimates(rows, _mapped(np.int8, 0, 0, 0), matrix, own, u, 0.0, floats)
     shortlist.keep_contenders(rows, floats, _mapped(np.float32, 0), 0.0, np.zeros(1, np.float32))
     ads.count_candidates(rows, cells, _mapped(np.uint8, 0), fields, counts, counts)

@@ -67,15 +67,25 @@ def own_terms_of_ads(
 
 @kernel
 def split_context(
-    v: Floats, w: Floats, fields: Ids, pairs: Doubles, field_vectors: Doubles, w_is_vector: bool, u: Doubles
+    v: Floats,
+    w: Floats,
+    cells: Ids,
+    fields: Ids,
+    pairs: Doubles,
+    field_vectors: Doubles,
+    w_is_vector: bool,
+    u: Doubles,
 ) -> float:
     """Fills u [ad fields, K padded], and gives the own terms of the context's `fields`.
 
-    `v` and `w` have a row for every field. `pairs` goes on with a row for each of the ads' fields.
+    `cells` [1, n] has every field's row of `v` and `w`. `pairs` also has a row for each field of the ads.
     """
     dim, width = field_vectors.shape[1], pairs.shape[1]
     by_k = np.zeros((dim, width), np.float32)
-    own = own_terms(v, w, fields, pairs, field_vectors, w_is_vector, by_k)
+    own_cells = np.empty(len(fields), np.int32)
+    for i in range(len(fields)):
+        own_cells[i] = cells[0, fields[i]]
+    own = own_terms(v, w, own_cells, pairs, field_vectors, w_is_vector, by_k)
     u[:] = 0
     for j in range(len(u)):
         strengths = address(pairs.ctypes.data) + 8 * width * (len(fields) + j)
@@ -94,6 +104,7 @@ def probabilities_of_ads(
     u_start, v_start = address(u.ctypes.data), address(v.ctypes.data)
     for row in rows:
         prefetch(address(cells.ctypes.data) + 4 * fields * row)
+        prefetch(address(cells.ctypes.data) + 4 * fields * (row + 1) - 1)
         prefetch(address(own.ctypes.data) + 8 * row)
     for place in range(len(rows)):
         coming = as_index(max(rows[min(place + ROWS_AHEAD, len(rows) - 1)], 0))
@@ -101,6 +112,7 @@ def probabilities_of_ads(
         logit = own[row] + shared
         for j in range(fields):
             prefetch(v_start + 4 * width * cells[coming, j])
+            prefetch(v_start + 4 * width * (cells[coming, j] + 1) - 1)
             logit += float_dot(
                 u_start + 8 * width * j, v_start + 4 * width * cells[row, j], width // FLOAT_LANES
             )

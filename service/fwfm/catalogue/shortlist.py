@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwfm.compiled import kernel, step
-from fwfm.compiled.intrinsics import address, as_index
+from fwfm.compiled.intrinsics import address, as_index, prefetch
 from fwfm.compiled.vectors import BYTE_LANES, byte_dots
 from fwfm.encoding.encoded import Floats, Ids
 
 LARGEST_BYTE = 127
+CACHE_LINE = 64
+ROWS_AHEAD = 16
 LOG_SIGMOID_ERROR = 0.01  # `log_sigmoid` is within 0.007, and float32 loses the rest
 RELATIVE_ERROR = 1e-5  # of a sum of estimates in float32
 
@@ -61,7 +63,14 @@ def add_estimates(
     count = len(rows)
     logits = np.empty(count + 3, np.float32)
     start = address(coarse.ctypes.data)
+    is_scattered = count > 0 and rows[-1] - rows[0] > 2 * count
     for first in range(0, count, 4):
+        if is_scattered:  # else the processor fetches ahead by itself
+            for place in range(first + ROWS_AHEAD, min(first + ROWS_AHEAD + 4, count)):
+                coming = rows[as_index(place)]
+                prefetch(address(own.ctypes.data) + 8 * coming)
+                for at in range(0, width + CACHE_LINE - 1, CACHE_LINE):
+                    prefetch(start + coming * width + min(at, width - 1))
         a = rows[as_index(first)]
         b = rows[as_index(min(first + 1, count - 1))]
         c = rows[as_index(min(first + 2, count - 1))]

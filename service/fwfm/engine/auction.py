@@ -10,7 +10,7 @@ from fwfm.catalogue.ads import Offer
 from fwfm.catalogue.auction import rank, score_ids
 from fwfm.catalogue.decision import Outcome, checked_bids, decide
 from fwfm.encoding.encoded import Floats
-from fwfm.engine.batcher import Step
+from fwfm.engine.batcher import IN_STEP, Step
 from fwfm.engine.job import AuctionTerms, Job, Query
 from fwfm.engine.refusals import OverLimit
 from fwfm.engine.versions import ServedCatalogue, ServedLineup, Version
@@ -19,6 +19,7 @@ from fwfm.errors import InputError
 NO_CATALOGUE = (
     "this server has no catalogue; give its model folder one with `fwfm catalogue FOLDER DATA --key COLUMN`"
 )
+BRIEF_BYTES = 8192
 PLAIN = AuctionTerms()
 
 
@@ -84,6 +85,9 @@ def _ignored_names(query: Query, versions: list[Version]) -> Iterable[str]:
     candidates = query.candidates
     if not candidates.is_for_several_models:
         return candidates.ignored
+    first = versions[0].fields
+    if first.issuperset(candidates.context) and first.issuperset(candidates.names):
+        return candidates.ignored
     sent = {*candidates.context, *candidates.names}.difference(*(version.fields for version in versions))
     return [*candidates.ignored, *filter(candidates.brings, sent)]
 
@@ -95,10 +99,15 @@ def _among_catalogue(
     terms: AuctionTerms,
     versions: list[Version],
     pause: Callable[[Job], Iterator[None]],
-) -> Generator[None, None, Outcome]:
+) -> Generator[Step, None, Outcome]:
     if served is None:
         raise InputError(() if terms.ranks_catalogue else ("ids",), NO_CATALOGUE)
+    keeps_step = _is_brief(job, served, terms)
+    if keeps_step:
+        yield IN_STEP
     offers = [_offer(served, version, query) for version in versions]
+    if keeps_step:
+        yield IN_STEP
     if terms.ids is None:
         assert terms.top_k
         most = versions[0].served.settings.max_instances
@@ -113,9 +122,23 @@ def _among_catalogue(
             yield from pause(job)
     except StopIteration as end:
         outcome: Outcome = end.value
+    if keeps_step:
+        yield IN_STEP
     for version, probabilities in zip(versions, outcome.by_model, strict=True):
         version.observe(probabilities)
     return outcome
+
+
+def _is_brief(job: Job, served: ServedCatalogue, terms: AuctionTerms) -> bool:
+    """Whether a slice's worth of such jobs takes only a few milliseconds."""
+    if len(job.message.body) > BRIEF_BYTES:
+        return False
+    if terms.ids is not None:
+        return len(terms.ids) <= served.most_brief_scores
+    return (
+        len(served.catalogue) <= served.most_brief_estimates
+        and (terms.top_k or 0) <= served.most_brief_scores
+    )
 
 
 def _offer(served: ServedCatalogue, version: Version, query: Query) -> Offer:

@@ -3,6 +3,7 @@
 No job ever waits for company. A long one is worked on in steps, between which short ones pass it.
 """
 
+from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import Any
@@ -16,11 +17,18 @@ SLICE_SECONDS = 0.001  # then arrivals and health checks get their turn
 SHEDDING_SLICE_SECONDS = 0.005  # longer runs of scoring, and of refusing, make both cheaper
 LONG_JOB_REST_SECONDS = 0.004  # between a long job's steps, while short jobs are waiting
 RECENT_SECONDS = 1.0
+MOST_IN_STEP = 16  # most of their work comes after the slice, so this bounds it
 
-# A job's life is a generator. It yields candidates and is sent their probabilities, or yields PAUSE.
-Step = tuple[Version, Encoded] | None
+
+class InStep:
+    """Lets the slice's other jobs get as far. The same Python run in a row is a quarter quicker."""
+
+
+# A job's life is a generator. It yields PAUSE or IN_STEP, or yields candidates and is sent their scores.
+Step = tuple[Version, Encoded] | InStep | None
 Life = Generator[Step, Any, None]
 PAUSE = None
+IN_STEP = InStep()
 
 
 class Batcher:
@@ -41,6 +49,7 @@ class Batcher:
         self._is_working = False
         self._paused: Life | None = None  # the long job in hand
         self._last_short_work = self._last_long_work = float("-inf")
+        self._in_step: deque[Life] = deque()
         self._batches: dict[tuple[Version, bytes], tuple[list[Life], list[Encoded]]] = {}
 
     def submit(self, job: Job, now: float) -> None:
@@ -67,7 +76,7 @@ class Batcher:
         now = clock()
         stop = now + (SHEDDING_SLICE_SECONDS if now < queue.shedding_until else SLICE_SECONDS)
         taken = 0
-        while queue.jobs and now < stop:
+        while queue.jobs and now < stop and len(self._in_step) < MOST_IN_STEP:
             self._resume(self._life(queue.jobs.popleft(), queue), None)
             taken += 1
             now = clock()
@@ -96,6 +105,9 @@ class Batcher:
         if needed is PAUSE:
             self._paused = life
             return
+        if isinstance(needed, InStep):
+            self._in_step.append(life)
+            return
         version, encoded = needed
         key = version, encoded.batch_key
         if key in self._batches:
@@ -106,6 +118,8 @@ class Batcher:
             self._batches[key] = [life], [encoded]
 
     def _score_batches(self) -> None:
+        while self._in_step:
+            self._resume(self._in_step.popleft(), None)
         while self._batches:
             (version, _), (lives, batch) = self._batches.popitem()
             try:

@@ -5,6 +5,7 @@ import random
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from fwfm.catalogue.ads import Ads
@@ -17,6 +18,8 @@ from fwfm.engine.lineup import StagedVersion
 from fwfm.engine.refusals import NotFound
 from fwfm.engine.shared import ROWS, SharedServer
 from fwfm.model.model import Model
+
+BRIEF_JOBS_PER_STEP = 8  # a brief job takes at most this part of a long one's step
 
 
 class Version:
@@ -100,6 +103,17 @@ class ServedCatalogue:
 
     def takes_long_to_rank(self) -> bool:
         return any(len(self.catalogue) > ads.scoring.estimates_per_step for ads in self.ads.values())
+
+    @cached_property
+    def most_brief_scores(self) -> int:
+        return min((ads.scoring.rows_per_step for ads in self.ads.values()), default=0) // BRIEF_JOBS_PER_STEP
+
+    @cached_property
+    def most_brief_estimates(self) -> int:
+        return (
+            min((ads.scoring.estimates_per_step for ads in self.ads.values()), default=0)
+            // BRIEF_JOBS_PER_STEP
+        )
 
 
 @dataclass(frozen=True)
