@@ -20,9 +20,10 @@ from benchmarks.workloads import STANDARD, reference
 from fwfm.metrics import log_loss
 from fwfm_export.data.output import write_frames
 from fwfm_export.dataset.dataset import Dataset, open_dataset
-from fwfm_export.training.loop import one_thread, search
 from fwfm_export.training.nulls import NullRows
 from fwfm_export.training.options import Options
+from fwfm_export.training.search import Search
+from fwfm_export.training.threads import training_threads
 
 CHUNK = 50_000
 
@@ -64,9 +65,7 @@ def train_textbook(dataset: Dataset, options: Options, rate: float) -> tuple[flo
     assert options.batch_size
     torch.manual_seed(0)
     rows, vocabulary, device = dataset.train, dataset.vocabulary, options.device
-    model = Textbook(vocabulary.size, len(vocabulary.fields), options.dim, rows.outcomes.click_rate).to(
-        device
-    )
+    model = Textbook(vocabulary.size, len(vocabulary.fields), 10, rows.outcomes.click_rate).to(device)
     adam, random = torch.optim.Adam(model.parameters(), rate), np.random.default_rng(0)
     seconds, losses = 0.0, []
     for _ in range(options.epochs):
@@ -91,10 +90,10 @@ def train_textbook(dataset: Dataset, options: Options, rate: float) -> tuple[flo
 
 def against_textbook(log: Path, args: argparse.Namespace) -> str:
     options = Options(min_count=1, epochs=args.epochs, batch_size=args.batch_size, device=args.device)
-    with open_dataset(log, None, None, options, None) as dataset, one_thread():
+    with open_dataset(log, None, None, options, None) as dataset, training_threads(1):
         nulls = NullRows(dataset.vocabulary.offsets, dataset.train)
-        search(dataset, nulls, options.model_copy(update={"epochs": 1}))  # compiles the kernels
-        ours = search(dataset, nulls, options)
+        Search(dataset, nulls, options.model_copy(update={"epochs": 1})).run()  # compiles the kernels
+        ours = Search(dataset, nulls, options).run()
         loss = ours.valid_loss
         results = {"fwfm": (ours.rows_per_second, loss)}
         results |= {

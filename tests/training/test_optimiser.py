@@ -9,10 +9,8 @@ from fwfm.outcomes import Outcomes
 from fwfm_export.dataset import rows
 from fwfm_export.dataset.scratch import open_scratch
 from fwfm_export.examples import Examples
-from fwfm_export.networks.fwfm import FwFM
-from fwfm_export.training import step
-from fwfm_export.training.adagrad import CompiledRowAdagrad, RowAdagrad
-from fwfm_export.training.gradients import training_logits
+from fwfm_export.training import search, step
+from fwfm_export.training.adagrad import LOOSE_PENALTY, PENALTY, CompiledRowAdagrad, RowAdagrad
 
 
 @settings(max_examples=25)
@@ -23,32 +21,19 @@ def test_the_compiled_update_equals_the_one_for_other_devices_and_leaves_other_r
     both = [
         kind(start.clone(), counts, l2, np.random.default_rng(0)) for kind in (RowAdagrad, CompiledRowAdagrad)
     ]
-    for passes in range(4):
+    for passes, penalty in enumerate([LOOSE_PENALTY, LOOSE_PENALTY, PENALTY, PENALTY], 1):
         at, gradients = torch.randint(0, 30, (3, 25), dtype=torch.int32), torch.randn(3, 25, width)
-        torch.testing.assert_close(*(each.read(at, passes) for each in both))
+        torch.testing.assert_close(*(each.read(at, 4050, 1 / passes) for each in both))
         for each in both:
-            each.step(at, gradients.clone(), 0.2)
+            each.step(at, gradients.clone(), 0.2, penalty)
     torch.testing.assert_close(both[0].table, both[1].table)
     assert torch.equal(both[1].table[30:], start[30:])
     assert not torch.equal(both[1].table[:30], start[:30])
 
 
-@settings(max_examples=25)
-@given(st.integers(1, 6), st.integers(1, 9), st.integers(1, 5))
-def test_the_quick_gradients_equal_autograds(n, b, k):
-    torch.manual_seed(0)
-    network = FwFM(
-        n, torch.zeros(1, k), torch.randn(n * (n - 1) // 2), "filv", torch.randn(n, k), 0.3
-    ).double()
-    gathered, outer = {"embeddings": torch.randn(n, b, k).double().requires_grad_()}, torch.randn(b)
-    quick, plain = training_logits(network, gathered), network.logits(gathered)
-    inputs = [*gathered.values(), *network.parameters()]
-    torch.testing.assert_close(quick, plain)
-    torch.testing.assert_close(*(torch.autograd.grad((z * outer).sum(), inputs) for z in (quick, plain)))
-
-
 def test_the_update_for_other_devices_trains_the_same_model(clicks, train, monkeypatch):
     _, compiled = train(clicks, epochs=1)
+    monkeypatch.setattr(search, "QuickLearner", step.Learner)
     monkeypatch.setattr(step, "CompiledRowAdagrad", RowAdagrad)
     _, plain = train(clicks, epochs=1)
     assert plain.predict(clicks) == pytest.approx(compiled.predict(clicks), rel=1e-3)

@@ -1,5 +1,6 @@
 """Quality, calibration and failure, with default options unless a test is about one."""
 
+import itertools
 import json
 import os
 import signal
@@ -17,7 +18,7 @@ from fwfm.metrics import measure
 from fwfm.outcomes import Outcomes
 from fwfm_export.simulation import impressions
 from fwfm_export.training import loop
-from fwfm_export.training.step import Learner
+from fwfm_export.training.feed import Feed
 from support.commands import FWFM
 from support.commands import fwfm as command
 
@@ -134,14 +135,15 @@ def test_a_gpu_trains_the_same_model(clicks, train):
 
 
 def test_an_interrupt_before_the_first_validation_keeps_what_was_learnt(clicks, train, monkeypatch):
-    step = Learner.step
+    spans = Feed.spans
 
-    def interrupted(self, *batch):
-        if self.steps == 25:
+    def interrupted(self, steps):
+        if next(calls) == 3:  # of the four in an epoch
             raise KeyboardInterrupt
-        return step(self, *batch)
+        return spans(self, steps)
 
-    monkeypatch.setattr(Learner, "step", interrupted)
+    calls = itertools.count()
+    monkeypatch.setattr(Feed, "spans", interrupted)
     trained, _ = train(clicks, test=clicks)
     assert trained.interrupted and trained.epochs == 1 and trained.test.auc > 0.55
 

@@ -9,7 +9,7 @@ from fwfm.errors import FwfmError
 from fwfm.metrics import measure
 from fwfm.outcomes import Outcomes
 from fwfm_export.simulation import impressions
-from fwfm_export.training.step import Learner
+from fwfm_export.training.feed import Feed
 
 DEFAULTS = {"epochs": None, "l2": None}
 
@@ -52,8 +52,8 @@ def test_a_few_rows_of_huge_counts_give_their_rates_in_few_steps(train, monkeypa
         }
     )
     steps = []
-    step = Learner.step
-    monkeypatch.setattr(Learner, "step", lambda self, batch: steps.append(len(batch)) or step(self, batch))
+    spans = Feed.spans
+    monkeypatch.setattr(Feed, "spans", lambda self, count: steps.append(count) or spans(self, count))
     options = DEFAULTS
     rows = log
     if as_weights:
@@ -62,7 +62,7 @@ def test_a_few_rows_of_huge_counts_give_their_rates_in_few_steps(train, monkeypa
         rows = pl.concat([clicks, log.select("a", "b", click=0, n=pl.col("impressions") - pl.col("clicks"))])
     _, model = train(rows, **options, batch_size=8)
     assert model.predict(log["a", "b"]) == pytest.approx(rates, rel=0.1)
-    assert len(steps) < 5000
+    assert 0 < sum(steps) < 5000
 
 
 def test_unseen_ids_are_not_overbid_after_a_thinned_log(train):

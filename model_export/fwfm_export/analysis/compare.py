@@ -19,10 +19,11 @@ from fwfm_export.data import Paths
 from fwfm_export.dataset.dataset import Dataset, open_dataset
 from fwfm_export.dataset.split import require_both_classes
 from fwfm_export.training.fitting import finish, fit
-from fwfm_export.training.loop import one_thread, require_device
+from fwfm_export.training.loop import require_device
 from fwfm_export.training.loss import sigmoid
 from fwfm_export.training.models import Unsuitable, with_groups_resolved
-from fwfm_export.training.options import Options, read_options
+from fwfm_export.training.options import USUAL_DIM, Options, read_options
+from fwfm_export.training.threads import training_threads, without_denormals
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +82,11 @@ def compare(
     if "fwfm-groups" in names and not shared.groups:
         raise FwfmError("fwfm-groups needs groups; give --group NAME=A,B")
 
-    with open_dataset(data, valid, test, shared, earlier) as dataset, one_thread():
+    with (
+        training_threads(shared.workers),
+        open_dataset(data, valid, test, shared, earlier) as dataset,
+        without_denormals(),
+    ):
         outcomes = dataset.test.all.outcomes if dataset.test else dataset.valid.outcomes
         require_both_classes(outcomes, "the rows to measure on")
         entries = dict(_fit_each(names, dataset, with_groups_resolved(shared, dataset)))
@@ -143,9 +148,10 @@ def _entry(dataset: Dataset, options: Options) -> Entry:
 
 def _options_of(name: str, dataset: Dataset, shared: Options) -> Options:
     model, _, variant = name.partition("-")
-    own: dict[str, Any] = {"model": model, "linear": None, "groups": None, "hash_size": None}
+    k = shared.dim or USUAL_DIM  # one size for all, so that it is the models that are compared
+    own: dict[str, Any] = {"model": model, "dim": k, "linear": None, "groups": None, "hash_size": None}
     if variant == "small":  # as many parameters as FwFM-FiLV
-        n, m, k = len(dataset.vocabulary.fields), dataset.vocabulary.size, shared.dim
+        n, m = len(dataset.vocabulary.fields), dataset.vocabulary.size
         budget = (m + n) * k + n * (n - 1) // 2 - m
         dim = max(min(SMALL_FFM_DIM, k), math.ceil(budget / (m * (n - 1))))  # few fields leave room for more
         own |= {"dim": dim, "hash_size": max(budget // ((n - 1) * dim), 1)}

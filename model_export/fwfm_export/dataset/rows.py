@@ -59,7 +59,7 @@ class StoredExamples:
         return int(np.ceil(np.diff(self._starts) / size).sum())
 
     def batches(self, size: int, random: np.random.Generator | None = None) -> Iterator[Examples]:
-        """Every row once. `random` shuffles the blocks, and the rows within each."""
+        """Every row once, in arrays that the caller may change. `random` shuffles blocks and rows."""
         filled = np.flatnonzero(np.diff(self._starts))
         for place in filled if random is None else random.permutation(filled):
             encoded = join([self._read(piece) for piece in self._blocks[place]])
@@ -89,9 +89,7 @@ class StoredExamples:
 
     def _read(self, piece: Piece) -> Encoded:
         def array(name: str, dtype: type = np.int32) -> NDArray[Any]:
-            return np.frombuffer(
-                bytearray(self._scratch.read(*piece[name])), dtype
-            )  # torch needs it writable
+            return np.frombuffer(self._scratch.read(*piece[name]), dtype)
 
         shape = (-1, len(self._fields))
         encoded = Encoded(self._fields, array("ids").reshape(shape))

@@ -22,7 +22,7 @@ NOISE = 0.45  # of a row's standard error
 NOISE_ROWS = 4093  # a prime, so that no two fields of a candidate get the same draw
 FIRST_SQUARES = 1.0  # keeps the first steps small where gradients are
 COMMON = 50  # uses in an epoch
-SQUARES, PENALTY, SLOT = range(3)
+SQUARES, PENALTY, LOOSE_PENALTY, SLOT = range(4)  # the columns of a table's state
 AHEAD = 16  # rows fetched from memory before they are needed
 
 Floats = NDArray[np.float32]
@@ -32,15 +32,16 @@ class DenseAdagrad:
     """For the few weights that every row uses. The bias bears no penalty."""
 
     def __init__(self, bias: Tensor, others: Sequence[Tensor], l2: float) -> None:
-        self.weights = [bias, *others]
-        self._penalties = [0.0] + [l2] * len(others)
-        self._squares = [torch.full_like(each, FIRST_SQUARES) for each in self.weights]
+        self.weights = [*others, bias]
+        self.l2 = l2
+        self._penalties = [l2] * len(others) + [0.0]
+        self.squares = [torch.full_like(each, FIRST_SQUARES) for each in self.weights]
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], rate: float, share: float) -> None:
         """`share` is the batch's of all rows, and so of the penalty."""
         for weights, gradient, penalty, squares in zip(
-            self.weights, gradients, self._penalties, self._squares, strict=True
+            self.weights, gradients, self._penalties, self.squares, strict=True
         ):
             gradient = gradient.add(weights, alpha=penalty * share)
             weights.addcdiv_(gradient, squares.addcmul_(gradient, gradient).sqrt(), value=-rate)
@@ -51,35 +52,33 @@ class RowAdagrad:
 
     def __init__(self, table: Tensor, counts: Tensor, l2: float, random: np.random.Generator) -> None:
         """`counts` is how often an epoch uses each row."""
-        self.table, self.l2, self._random = table, l2, random
-        self.state = table.new_empty(len(table), 3)
-        self.state[:, SQUARES], self.state[:, SLOT] = FIRST_SQUARES, -1
-        self._penalties = l2 / counts.clamp(min=1)
-        self.state[:, PENALTY] = self._penalties * (COMMON / counts).clamp(max=1)
+        self.table = table
+        self.l2 = l2
+        self.state = table.new_empty(len(table), 4)
+        self.state[:, SQUARES] = FIRST_SQUARES
+        self.state[:, PENALTY] = l2 / counts.clamp(min=1)
+        self.state[:, LOOSE_PENALTY] = self.state[:, PENALTY] * (COMMON / counts).clamp(max=1)
+        self.state[:, SLOT] = -1
         draws = NOISE * random.standard_normal((NOISE_ROWS, table.shape[1]), np.float32)
         self.draws = torch.from_numpy(draws - draws.mean(0)).to(table.device)
         self._sums: Tensor | None = None
 
-    def tighten(self) -> None:
-        """Common rows start with less penalty, which could crush them before they find their pairs."""
-        self.state[:, PENALTY] = self._penalties
+    def read(self, at: Tensor, first_draw: int, per_epoch: float) -> Tensor:
+        """The rows `at`, with noise."""
+        return self._read(at.flatten(), first_draw, self.l2, per_epoch).view(*at.shape, -1)
 
-    def read(self, at: Tensor, epochs: float) -> Tensor:
-        """The rows `at`, with noise, once so many epochs have passed."""
-        first = int(self._random.integers(NOISE_ROWS))
-        return self._read(at.flatten(), first, self.l2, 1 / max(epochs, 1)).view(*at.shape, -1)
-
-    def step(self, at: Tensor, gradients: Tensor, rate: float) -> None:
-        self._step(at.flatten(), gradients.reshape(-1, self.table.shape[1]).contiguous(), rate)
+    def step(self, at: Tensor, gradients: Tensor, rate: float, penalty_column: int) -> None:
+        gradients = gradients.reshape(-1, self.table.shape[1]).contiguous()
+        self._step(at.flatten(), gradients, rate, penalty_column)
 
     def _read(self, at: Tensor, first: int, prior: float, per_epoch: float) -> Tensor:
         draws = self.draws[torch.arange(first, first + len(at), device=at.device) % NOISE_ROWS]
         return self.table[at] + draws * (prior + per_epoch * self.state[at, SQUARES, None]).rsqrt()
 
-    def _step(self, at: Tensor, gradients: Tensor, rate: float) -> None:
+    def _step(self, at: Tensor, gradients: Tensor, rate: float, penalty_column: int) -> None:
         self._sums = torch.zeros_like(self.table) if self._sums is None else self._sums
         rows, state = self.table[at], self.state[at]
-        self._sums.index_put_((at,), gradients + state[:, PENALTY, None] * rows, accumulate=True)
+        self._sums.index_put_((at,), gradients + state[:, penalty_column, None] * rows, accumulate=True)
         summed = self._sums[at]  # alike for all uses of a row, so it does not matter whose write lands
         self._sums.index_fill_(0, at.long(), 0)
         self.state[at, SQUARES] = squares = state[:, SQUARES] + summed.square().mean(1)
@@ -87,7 +86,7 @@ class RowAdagrad:
 
 
 class CompiledRowAdagrad(RowAdagrad):
-    """The same arithmetic on the CPU, without the intermediate arrays."""
+    """The same arithmetic on the CPU, without the intermediate arrays: for the models with no quick step."""
 
     def _read(self, at: Tensor, first: int, prior: float, per_epoch: float) -> Tensor:
         rows = self.table.new_empty(len(at), self.table.shape[1])
@@ -95,8 +94,10 @@ class CompiledRowAdagrad(RowAdagrad):
         _read(table, state, at.long().numpy(), self.draws.numpy(), rows.numpy(), first, prior, per_epoch)
         return rows
 
-    def _step(self, at: Tensor, gradients: Tensor, rate: float) -> None:
-        _step(self.table.numpy(), self.state.numpy(), at.long().numpy(), gradients.numpy(), rate)
+    def _step(self, at: Tensor, gradients: Tensor, rate: float, penalty_column: int) -> None:
+        _step(
+            self.table.numpy(), self.state.numpy(), at.long().numpy(), gradients.numpy(), rate, penalty_column
+        )
 
 
 @kernel
@@ -115,7 +116,7 @@ def _read(
         coming = at[min(use + AHEAD, len(at) - 1)]
         prefetch(np.int64(table.ctypes.data) + 4 * width * coming)
         prefetch(np.int64(table.ctypes.data) + 4 * width * (coming + 1) - 1)
-        prefetch(np.int64(state.ctypes.data) + 12 * coming)
+        prefetch(np.int64(state.ctypes.data) + state.strides[0] * coming)
         row = np.uint64(at[use])
         error = np.float32(1) / np.sqrt(np.float32(prior) + np.float32(per_epoch) * state[row, SQUARES])
         for k in range(width):
@@ -124,7 +125,7 @@ def _read(
 
 
 @kernel
-def _step(table: Floats, state: Floats, at: Any, gradients: Floats, rate: float) -> None:
+def _step(table: Floats, state: Floats, at: Any, gradients: Floats, rate: float, penalty_column: int) -> None:
     """Sums each row's gradients into those of its first use."""
     width, slots = table.shape[1], state.view(np.int32)
     firsts, uses, touched = np.empty(len(at), np.uint64), np.empty(len(at), np.float32), 0
@@ -140,7 +141,7 @@ def _step(table: Floats, state: Floats, at: Any, gradients: Floats, rate: float)
                 gradients[np.uint64(slot), k] += gradients[use, k]
     for first in firsts[:touched]:
         row = np.uint64(at[first])
-        penalty, squares = uses[first] * state[row, PENALTY], np.float32(0)
+        penalty, squares = uses[first] * state[row, penalty_column], np.float32(0)
         for k in range(width):
             gradients[first, k] += penalty * table[row, k]
             squares += gradients[first, k] * gradients[first, k]

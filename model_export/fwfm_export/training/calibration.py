@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from fwfm.bundle.manifest import Metrics
+from fwfm.encoding.encoded import Encoded
 from fwfm.metrics import measure
 from fwfm.outcomes import Amounts, Outcomes
 from fwfm_export.dataset.rows import StoredExamples
@@ -13,10 +14,13 @@ from fwfm_export.examples import Examples
 from fwfm_export.networks.base import Network
 from fwfm_export.networks.cells import Cells
 from fwfm_export.training.loss import Figures, Loss, sigmoid
+from fwfm_export.training.threads import without_denormals
+from fwfm_export.workers import in_parallel
 
 SLOPE_DEVIATION = 0.3  # a prior around 1, so that a few validation clicks cannot say much
 NEWTON_STEPS = 30
 VALUES_PER_BATCH = 1 << 18
+BATCHES_PER_TASK = 8
 
 
 def validate(network: Network, valid: StoredExamples) -> tuple[float, Metrics]:
@@ -44,16 +48,20 @@ def scoring_size(network: Network) -> int:
 
 
 def stored_logits(network: Network, stored: StoredExamples) -> Figures:
-    return logits_of(network, stored.batches(scoring_size(network)))
+    return logits_of(network, stored.batches(scoring_size(network) * BATCHES_PER_TASK))
 
 
-@torch.no_grad()
 def logits_of(network: Network, examples: Iterable[Examples]) -> Figures:
     size = scoring_size(network)
-    batches = (
-        Cells.of(batch, network.bias.device) for each in examples for batch in each.encoded.split(size)
-    )
-    return torch.cat([network.logits(network.pooled(cells)) for cells in batches]).double().cpu().numpy()
+
+    @torch.no_grad()
+    def score(encoded: Encoded) -> torch.Tensor:
+        batches = (Cells.of(batch, network.bias.device) for batch in encoded.split(size))
+        with without_denormals():
+            return torch.cat([network.logits(network.pooled(cells)) for cells in batches])
+
+    tasks = (task for each in examples for task in each.encoded.split(size * BATCHES_PER_TASK))
+    return torch.cat(list(in_parallel(score, tasks))).double().cpu().numpy()
 
 
 def fit_line(logits: Figures, outcomes: Outcomes) -> tuple[float, float]:

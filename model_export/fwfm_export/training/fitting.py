@@ -15,11 +15,12 @@ from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.dataset.scratch import open_scratch
 from fwfm_export.training.calibration import calibrate, match_level, stored_logits
 from fwfm_export.training.checkpoint import Checkpoint, Memory
-from fwfm_export.training.loop import Attempt, search
+from fwfm_export.training.loop import Attempt
 from fwfm_export.training.loss import Loss, sigmoid
 from fwfm_export.training.nulls import NullRows
 from fwfm_export.training.options import Options
 from fwfm_export.training.records import Validation
+from fwfm_export.training.search import Search
 from fwfm_export.training.sightings import first_sightings
 from fwfm_export.updating.features import grow
 from fwfm_export.updating.learning import learn, score_rows, sum_by_feature
@@ -43,8 +44,13 @@ class Fitted:
 def fit(dataset: Dataset, options: Options) -> Fitted:
     """A calibrated model of the training rows."""
     nulls = NullRows(dataset.vocabulary.offsets, dataset.train)
-    attempt = search(dataset, nulls, options)
-    settled = {"l2": attempt.l2, "batch_size": attempt.batch_size, "min_count": dataset.min_count}
+    attempt = Search(dataset, nulls, options).run()
+    settled = {
+        "l2": attempt.l2,
+        "dim": attempt.dim,
+        "batch_size": attempt.batch_size,
+        "min_count": dataset.min_count,
+    }
     checkpoint = _checkpoint(dataset, attempt, nulls, options.model_copy(update=settled))
     probabilities = sigmoid(stored_logits(checkpoint.network, dataset.valid))
     return Fitted(checkpoint, attempt, Validation(dataset.valid.outcomes, probabilities))
@@ -136,7 +142,7 @@ def _trained_again(fitted: Fitted, dataset: Dataset) -> Checkpoint:
         valid = StoredExamples(scratch, source.examples(vocabulary, dataset.held_out), len(dataset.held_out))
         whole = replace(dataset, vocabulary=vocabulary, counts=counts, train=train, valid=valid)
         nulls = NullRows(vocabulary.offsets, train)
-        attempt = search(whole, nulls, options)
+        attempt = Search(whole, nulls, options).run()
         if attempt.interrupted:
             raise KeyboardInterrupt
         return _checkpoint(whole, replace(attempt, slope=first.slope), nulls, options)

@@ -14,7 +14,7 @@ from fwfm_export.networks.base import Network
 from fwfm_export.networks.baselines import FFM, LR, Poly2
 from fwfm_export.networks.fwfm import FwFM
 from fwfm_export.networks.variants import FM, FwFMOnes
-from fwfm_export.training.options import Options
+from fwfm_export.training.options import USUAL_DIM, Options
 
 EMBEDDING_START = 0.03  # small, so that the data and not the draw decide which way the vectors grow
 LINEAR_START = 0.1
@@ -37,7 +37,7 @@ def build_network(vocabulary: Vocabulary, options: Options, rows: int = 1) -> Ne
 
 
 def _untrained(vocabulary: Vocabulary, options: Options, rows: int) -> Network:
-    n, m, k = len(vocabulary.fields), vocabulary.size, options.dim
+    n, m, k = len(vocabulary.fields), vocabulary.size, options.dim or USUAL_DIM
     random = np.random.default_rng(options.seed)
 
     def vectors(*shape: int) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fwfm.encoding.encoded import Encoded, Integers, Tails
+from fwfm.encoding.encoded import Encoded, Ids, Integers, Tails
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.networks.base import Network
 from fwfm_export.networks.cells import Cells
@@ -33,12 +33,10 @@ class NullRows:
         wanted = min(max(NULL_SHARE, NULL_ROWS / train.outcomes.logged.sum()), MOST_NULL_SHARE)
         self._shares = np.maximum(wanted - self._natural, 0)
 
-    def with_some_hidden(self, encoded: Encoded, random: np.random.Generator) -> Encoded:
-        """A small share of each such field's values is sent to NULL; of a list, one member."""
-        ids = encoded.ids.copy()
+    def hide_some(self, ids: Ids, random: np.random.Generator) -> None:
+        """Sends a small share of each such field's values to NULL; of a list, one member."""
         fields = np.repeat(np.arange(len(self._nulls)), random.binomial(len(ids), self._shares))
         ids[random.integers(len(ids), size=len(fields)), fields] = self._nulls[fields]
-        return msgspec.structs.replace(encoded, ids=ids)
 
     @torch.no_grad()
     def fit(self, network: Network) -> None:

@@ -11,6 +11,7 @@ from fwfm_export.data.options import DataOptions, Names, Share, flag
 
 Count = Annotated[int, pydantic.Field(ge=1, lt=2**31)]
 
+USUAL_DIM = 10
 OWNERS = {"linear": ("fwfm",), "groups": ("fwfm",), "hash_size": ("poly2", "ffm")}
 COLUMN_CHOICES = ("ignore", "numeric", "categorical", "lists")
 
@@ -28,7 +29,7 @@ class Options(DataOptions):
 
     model: Literal["lr", "poly2", "fm", "ffm", "fwfm"] = "fwfm"
     linear: Literal["lw", "felv", "filv", "ones"] | None = None
-    dim: Annotated[int, pydantic.Field(ge=1, le=1024)] = 10
+    dim: Annotated[int, pydantic.Field(ge=1, le=1024)] | None = None
     groups: dict[str, Names] | None = None
     hash_size: Count | None = None
 
@@ -38,6 +39,7 @@ class Options(DataOptions):
     batch_size: Count | None = None
     seed: Annotated[int, pydantic.Field(ge=0, lt=2**63)] = 0
     device: Literal["cpu", "cuda"] = "cpu"
+    workers: Annotated[int, pydantic.Field(ge=1, le=1024)] | None = None
 
     @model_validator(mode="after")
     def _fit_the_model(self) -> Self:
@@ -62,7 +64,7 @@ class Options(DataOptions):
 
     def kept(self) -> dict[str, Any]:
         """What a bundle records. The manifest itself names the weight and impressions columns."""
-        of_this_run = {"device", "columns", "encoding", "weight", "impressions"}
+        of_this_run = {"device", "workers", "columns", "encoding", "weight", "impressions"}
         return self.model_dump(mode="json", exclude=of_this_run, exclude_none=True)
 
 

@@ -15,11 +15,12 @@ from fwfm_export.export import refuse_existing
 from fwfm_export.training import lineage
 from fwfm_export.training.checkpoint import OtherColumns
 from fwfm_export.training.fitting import finish, fit
-from fwfm_export.training.loop import one_thread, require_device
+from fwfm_export.training.loop import require_device
 from fwfm_export.training.loss import sigmoid
 from fwfm_export.training.models import with_groups_resolved
 from fwfm_export.training.options import read_options
 from fwfm_export.training.records import Validation
+from fwfm_export.training.threads import training_threads, without_denormals
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,11 @@ def train(
     earlier = None if like is None else read_manifest(Path(like))
     chosen = read_options(options, earlier)
     require_device(chosen)
-    with open_dataset(data, valid, test, chosen, earlier) as dataset, one_thread():
+    with (
+        training_threads(chosen.workers),
+        open_dataset(data, valid, test, chosen, earlier) as dataset,
+        without_denormals(),
+    ):
         files = lineage.fingerprints(dataset.log.table)
         fitted = fit(dataset, with_groups_resolved(chosen, dataset))
         attempt, checkpoint = fitted.attempt, fitted.checkpoint

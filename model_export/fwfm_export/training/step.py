@@ -1,27 +1,28 @@
-"""One step of training, for any network."""
+"""One step of training, for any network and device. It is the definition that the quick step must equal."""
 
 import copy
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fwfm.compiled import kernel
+from fwfm.encoding.encoded import Integers
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.examples import Examples
 from fwfm_export.networks.base import Network
 from fwfm_export.networks.cells import Cells
 from fwfm_export.networks.variants import FwFMOnes
-from fwfm_export.training.adagrad import CompiledRowAdagrad, DenseAdagrad, RowAdagrad
-from fwfm_export.training.gradients import training_logits
+from fwfm_export.training.adagrad import NOISE_ROWS, CompiledRowAdagrad, DenseAdagrad, RowAdagrad
 from fwfm_export.training.loss import Figures, Loss
 from fwfm_export.training.nulls import NullRows
 from fwfm_export.training.options import Options
+from fwfm_export.training.schedule import Schedule, plan_steps
 
 DENSE_L2 = 0.1  # of --l2: these weights are few, and every row informs them
-WARM_UP_STEPS = 20
-LOOSE_STEPS = 200
 FULL_RATE_FIELDS = 40  # all fields step at once, so with more of them each must step less
 
 
@@ -40,6 +41,7 @@ class Learner:
         self.steps = 0
         self.rows_seen = 0
         self.batch_size = options.batch_size or _batch_size(len(train), network, options.device)
+        self.impressions_seen = 0.0
         self._rows = len(train)
         self._nulls = nulls
         self._loss = Loss.of(train.outcomes)
@@ -52,44 +54,65 @@ class Learner:
         network.bias.data.fill_(math.log(click_rate / (1 - click_rate)))
         self.network = network.move_to(options.device)
         adagrad = CompiledRowAdagrad if options.device == "cpu" else RowAdagrad
-        self._tables = {}
+        self.tables = {}
         for name, uses in self._count_uses(train).items():
             table = network.tables[name]
             table.mul_(uses[:, None] > 0)  # a row that nothing trains must not keep its random start
-            self._tables[name] = adagrad(table, uses, l2, self._random)
+            self.tables[name] = adagrad(table, uses, l2, self._random)
         self._gains = _gains(network)
         learnt = [each for each in network.parameters() if each.requires_grad and each is not network.bias]
-        self._dense = DenseAdagrad(network.bias, [*learnt, *self._gains.values()], DENSE_L2 * l2)
+        self.dense = DenseAdagrad(network.bias, [*learnt, *self._gains.values()], DENSE_L2 * l2)
         self.averaged = copy.deepcopy(network)
         self._snapshots = 0
 
-    def step(self, batch: Examples) -> Tensor:
-        """Learns one batch, and gives its summed loss."""
-        cells = self._cells(batch)
+    def learn(self, spans: Iterable[Examples]) -> float:
+        """Cuts each span into batches and learns them in turn. Gives their summed loss. Spans are used up."""
+        loss = self.network.bias.new_zeros(())
+        for span in spans:
+            schedule = self._prepare(span)
+            for place, batch in enumerate(span.split(self.batch_size)):
+                loss += self._step(batch, schedule, place)
+        return loss.item()
+
+    def _step(self, batch: Examples, schedule: Schedule, place: int) -> Tensor:
+        cells = Cells.of(batch.encoded, self._device)
         addresses = self.network.addresses(cells.ids)
-        passes = self.rows_seen / self._rows
-        rows = {name: self._tables[name].read(at, passes).requires_grad_() for name, at in addresses.items()}
+        per_epoch = float(schedule.per_epoch[place])
+        rows = {
+            name: self.tables[name].read(at, draw, per_epoch).requires_grad_()
+            for (name, at), draw in zip(addresses.items(), schedule.draws[place].tolist(), strict=True)
+        }
         pooled = {name: cells.pool(each) for name, each in rows.items()}
         for name, gain in self._gains.items():
             pooled[name] = pooled[name] * gain
-        logits = training_logits(self.network, pooled)
+        logits = self.network.logits(pooled)
 
-        clicks, impressions = torch.from_numpy(np.array(self._loss.targets(batch.outcomes), np.float32)).to(
-            self._device
-        )
+        targets = np.array(self._loss.targets(batch.outcomes), np.float32)
+        clicks, impressions = torch.from_numpy(targets).to(self._device)
         shifted = logits.detach() + self._loss.offset
         errors = impressions * shifted.sigmoid() - clicks
-        gradients = torch.autograd.grad(logits, [*rows.values(), *self._dense.weights], errors)
+        gradients = torch.autograd.grad(logits, [*rows.values(), *self.dense.weights], errors)
 
-        self.steps += 1
-        self.rows_seen += len(batch)
-        rate = self._rate * min(self.steps / WARM_UP_STEPS, 1)
+        rate = float(schedule.rates[place])
         for (name, at), gradient in zip(addresses.items(), gradients, strict=False):
-            self._tables[name].step(at, gradient, rate)
-            if self.steps == LOOSE_STEPS:
-                self._tables[name].tighten()
-        self._dense.step(gradients[len(rows) :], rate, len(batch) / self._rows)
+            self.tables[name].step(at, gradient, rate, int(schedule.penalty_columns[place]))
+        self.dense.step(gradients[len(rows) :], rate, float(schedule.shares[place]))
         return torch.sum(impressions * torch.nn.functional.softplus(shifted) - clicks * shifted)
+
+    def _prepare(self, span: Examples) -> Schedule:
+        """Hides some of the span's values, and plans its steps, which are counted as taken from now on."""
+        starts = np.arange(0, len(span), self.batch_size)
+        draws = []
+        for start in starts:
+            self._nulls.hide_some(span.encoded.ids[start : start + self.batch_size], self._random)
+            draws.append([self._random.integers(NOISE_ROWS) for _ in self.tables])
+        shares = np.diff(starts, append=len(span)) / self._rows
+        epochs_done = (self.rows_seen + starts) / self._rows
+        schedule = plan_steps(self.steps, epochs_done, shares, self._rate, np.array(draws))
+        self.steps += len(starts)
+        self.rows_seen += len(span)
+        self.impressions_seen += float(span.outcomes.logged.sum())
+        return schedule
 
     @torch.no_grad()
     def add_to_average(self) -> None:
@@ -108,17 +131,21 @@ class Learner:
         """Each [n, 1], or [1, 1] for a table whose rows no field owns."""
         return {name: gain.detach().view(-1, 1).double().cpu().numpy() for name, gain in self._gains.items()}
 
-    def _cells(self, batch: Examples) -> Cells:
-        return Cells.of(self._nulls.with_some_hidden(batch.encoded, self._random), self._device)
-
     def _count_uses(self, train: StoredExamples) -> dict[str, Tensor]:
         """How often one pass over the rows uses each row of each table."""
-        tables = self.network.tables
-        counts = {name: table.new_zeros(len(table), dtype=torch.long) for name, table in tables.items()}
+        counts = {name: np.zeros(len(table), np.int64) for name, table in self.network.tables.items()}
         for batch in train.batches(self.batch_size):
-            for name, at in self.network.addresses(self._cells(batch).ids).items():
-                counts[name].scatter_add_(0, at.flatten().long(), counts[name].new_ones(1).expand(at.numel()))
-        return counts
+            self._nulls.hide_some(batch.encoded.ids, self._random)
+            cells = Cells.of(batch.encoded, self._device)
+            for name, at in self.network.addresses(cells.ids).items():
+                _count(at.flatten().long().cpu().numpy(), counts[name])
+        return {name: torch.from_numpy(each).to(self._device) for name, each in counts.items()}
+
+
+@kernel
+def _count(places: Integers, counts: Integers) -> None:
+    for place in places:
+        counts[place] += 1
 
 
 def _gains(network: Network) -> dict[str, Tensor]:

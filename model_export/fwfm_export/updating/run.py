@@ -16,8 +16,8 @@ from fwfm_export.dataset.log import ClickLog, open_log
 from fwfm_export.export import refuse_existing
 from fwfm_export.training import lineage
 from fwfm_export.training.checkpoint import Checkpoint, OtherColumns
-from fwfm_export.training.loop import one_thread
 from fwfm_export.training.options import read_options
+from fwfm_export.training.threads import training_threads, without_denormals
 from fwfm_export.updating.period import Period, learn_period
 
 logger = logging.getLogger(__name__)
@@ -50,11 +50,11 @@ def update(
 ) -> Updated | None:
     """Goes on training `source`, a bundle or a model folder's live version, on `data` alone.
 
-    `options` are those that describe DATA, such as `weight="w"`. Any that is not given is the model's.
+    `options` are `workers`, and those that describe DATA, such as `weight="w"`, which default to the model's.
     With `skip_learnt`, files that it has learnt are passed over, and if that is all of them it gives None.
     """
     refuse_existing(out)
-    DataOptions.checked(options)
+    DataOptions.checked({name: value for name, value in options.items() if name != "workers"})
     bundle = _bundle_of(Path(source))
     parent = read_manifest(bundle)
     old = Checkpoint.load(bundle, parent)
@@ -71,7 +71,7 @@ def update(
             return None
     lineage.refuse_repeats(parent.training.learnt_files, files)
     table = Table([file.source for file in files], reading)
-    with open_log(table, parent) as log, one_thread():
+    with training_threads(reading.workers), open_log(table, parent) as log, without_denormals():
         period = learn_period(old, log)
         changes = _changes(parent.version, parent.training, period, log, old)
     changes["learnt_files"] = lineage.remembered(parent.training.learnt_files, files)

@@ -10,7 +10,7 @@ from importlib import import_module
 
 from fwfm.errors import FwfmError
 
-TRAIN_EXTRA = {"jinja2", "onnx", "polars", "threadpoolctl", "torch", "xopen", "yaml"}
+TRAIN_EXTRA = {"jinja2", "onnx", "polars", "scipy", "threadpoolctl", "torch", "xopen", "yaml"}
 
 
 def build_parser() -> argparse.ArgumentParser:

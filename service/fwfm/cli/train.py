@@ -11,6 +11,8 @@ from fwfm.errors import FwfmError
 if TYPE_CHECKING:
     from fwfm.bundle.manifest import Metrics
 
+WORKERS_HELP = "threads to use (default: the CPUs that this process may use)"
+
 
 def register(commands: Any) -> None:
     train, model = _parser(commands, "train", "train a model on a click log and write its bundle")
@@ -33,6 +35,7 @@ def register(commands: Any) -> None:
         help="pass over files that FROM has learnt, and write nothing if no other is left",
     )
     update.add_argument("--json", action="store_true", help="print the result as JSON")
+    update.add_argument("--workers", type=int, metavar="N", help=WORKERS_HELP)
     add_data_options(update)
     update.set_defaults(run=_update)
 
@@ -77,7 +80,12 @@ def _parser(commands: Any, name: str, summary: str) -> tuple[argparse.ArgumentPa
     )
 
     model = parser.add_argument_group("model")
-    model.add_argument("--dim", type=int, metavar="K", help="size of the embeddings (default: 10)")
+    model.add_argument(
+        "--dim",
+        type=int,
+        metavar="K",
+        help="size of the embeddings (default: 10, or 32 where that is clearly better)",
+    )
     model.add_argument(
         "--group",
         dest="groups",
@@ -100,6 +108,7 @@ def _parser(commands: Any, name: str, summary: str) -> tuple[argparse.ArgumentPa
     add("--batch-size", type=int, metavar="N", help="default: up to 2048, by the size of the log")
     add("--seed", type=int, metavar="N", help="the same seed gives the same model (default: 0)")
     add("--device", choices=["cpu", "cuda"], help="default: cpu")
+    add("--workers", type=int, metavar="N", help=WORKERS_HELP)
     return parser, model
 
 
@@ -140,7 +149,14 @@ def _train(args: argparse.Namespace) -> None:
 def _update(args: argparse.Namespace) -> None:
     from fwfm_export.updating.run import update
 
-    updated = update(args.source, args.data, args.out, skip_learnt=args.skip_learnt, **data_options(args))
+    updated = update(
+        args.source,
+        args.data,
+        args.out,
+        skip_learnt=args.skip_learnt,
+        workers=args.workers,
+        **data_options(args),
+    )
     if updated is None:
         if args.json:
             print(json.dumps({"before": None, "rows": 0, "added": 0, "dropped": 0}))

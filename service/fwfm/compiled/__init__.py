@@ -22,6 +22,16 @@ def threaded_kernel(function: Function) -> Function:
     return _cached(function, nogil=True)
 
 
+def bare_kernel(function: Function) -> Function:
+    """A `threaded_kernel` that can make no arrays, as it counts no references: threads would contend."""
+    return _cached(function, nogil=True, _nrt=False)
+
+
+def bare_step(function: Function) -> Function:
+    """A `step` of a `bare_kernel`."""
+    return cast(Function, numba.njit(forceinline=True, _nrt=False, **STEP_OPTIONS)(function))
+
+
 def _cached(function: Function, **options: bool) -> Function:
     compiled = numba.njit(no_cfunc_wrapper=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # no folder can hold a cache, so each start compiles

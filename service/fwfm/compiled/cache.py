@@ -25,7 +25,8 @@ SHARED_STEPS = (
 @cache
 def source_checksum(kernel_file: str) -> str:
     """Of all the source that a kernel in this file may be compiled from."""
-    sources = (path.read_bytes() for path in (Path(kernel_file), *SHARED_STEPS))
+    own_intrinsics = Path(kernel_file).parent.glob("intrinsics.py")
+    sources = (path.read_bytes() for path in (Path(kernel_file), *own_intrinsics, *SHARED_STEPS))
     return f"{zlib.crc32(b''.join(sources)):08x}"
 
 
