@@ -79,3 +79,11 @@ def test_with_no_room_a_new_catalogue_waits_and_the_last_serves(bench_for, bundl
         catalogue.check_rank(REQUEST, ranked(bench), bundle)
         health = check_health(bench.shared)
         assert (health.status, len(health.problems)) == ("ready", 2)
+
+
+def test_a_new_version_scores_the_last_catalogue_if_the_folders_is_damaged(bench_for, catalogue, tmp_path):
+    bench, newer = bench_for(tmp_path / "models"), random_bundle(tmp_path / "newer", seed=1)
+    fwfm.publish(newer.path, tmp_path / "models")
+    (tmp_path / "models/catalogue.bin").write_bytes(b"")
+    assert bench.settle() == newer.version
+    catalogue.check_rank(REQUEST, ranked(bench), newer)
