@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 import fwfm
 import fwfm_export
 from benchmarks.report import figure, machine, table
+from fwfm.bundle.files import read_manifest
 from fwfm.metrics import log_loss, losses
 from fwfm.outcomes import Outcomes
 from fwfm_export.simulation import impressions
@@ -31,12 +32,12 @@ KUAIRAND_SCORED_DAYS = 4
 CAMPAIGN_CLICKS = 400
 # Vowpal Wabbit is shown at the best of these on the scored rows themselves; fwfm runs with its defaults.
 WABBIT_MODELS = {"linear": "", "all pairs": "-q ::"}
-WABBIT_STEPS = (0.03, 0.1, 0.3)
+WABBIT_STEPS = (0.01, 0.03, 0.1, 0.3)
 
 
 @dataclass(frozen=True)
 class Stream:
-    """Periods of a log. The `first` ones are only learnt."""
+    """Periods of a log. The `first` ones are only learnt, and of the others `every` so many is scored."""
 
     folder: Path
     files: Sequence[Path]
@@ -44,12 +45,14 @@ class Stream:
     label: str
     time_column: str
     lists: Sequence[str]
+    every: int = 1
 
-    def scored(self) -> Iterator[tuple[int, Path]]:
-        return ((place, self.files[place]) for place in range(self.first, len(self.files)))
+    @property
+    def scored(self) -> range:
+        return range(self.first + self.every - 1, len(self.files), self.every)
 
     def outcomes(self) -> Outcomes:
-        labels = [pl.read_csv(file, columns=[self.label]).to_series() for _, file in self.scored()]
+        labels = [pl.read_csv(self.files[place], columns=[self.label]).to_series() for place in self.scored]
         return Outcomes.of(pl.concat(labels))
 
 
@@ -76,9 +79,10 @@ def updated(stream: Stream) -> Run:
     scores = []
     features = []
     seconds = 0.0
-    for place, file in stream.scored():
-        scores.append(scores_of(bundle, file))
-        features.append(fwfm.load(bundle).vocabulary.size)
+    for place, file in list(enumerate(stream.files))[stream.first :]:
+        if place in stream.scored:
+            scores.append(scores_of(bundle, file))
+            features.append(sum(read_manifest(bundle).sizes))
         if place + 1 < len(stream.files):
             parent, bundle = bundle, stream.folder / f"chain-{place}"
             started = time.process_time()
@@ -92,7 +96,8 @@ def updated(stream: Stream) -> Run:
 def retrained(stream: Stream) -> Run:
     """The slow part, so each period's result is kept in the stream's folder."""
     scores = []
-    for place, file in stream.scored():
+    for place in stream.scored:
+        file = stream.files[place]
         kept = stream.folder / f"retrained-{place}.npz"
         if not kept.exists():
             with tempfile.TemporaryDirectory() as bundle:
@@ -135,7 +140,7 @@ def wabbit(stream: Stream, options: str) -> Run:
         text = stream.folder / f"{file.stem}.vw"
         if not text.exists():
             text.write_text(wabbit_text(stream, file))
-        if place >= stream.first:
+        if place in stream.scored:
             run(f"--data {text} --testonly -i {model} -p {printed}")
             scores.append(np.loadtxt(printed, ndmin=1))
         if place + 1 < len(stream.files):
@@ -156,14 +161,16 @@ def best_wabbits(stream: Stream, models: Sequence[str]) -> dict[str, Run]:
     return best
 
 
-def market_stream(folder: Path, periods: list[pl.DataFrame], first: int) -> tuple[Stream, list[Scores]]:
+def market_stream(
+    folder: Path, periods: list[pl.DataFrame], first: int, every: int = 1
+) -> tuple[Stream, list[Scores]]:
     """The stream, and each scored period's true rates."""
     folder.mkdir(parents=True, exist_ok=True)
     files = [folder / f"{place}.csv" for place in range(len(periods))]
     for rows, file in zip(periods, files, strict=True):
         rows.drop("true_rate").write_csv(file)
-    truths = [rows["true_rate"].to_numpy() for rows in periods[first:]]
-    return Stream(folder, files, first, "click", "time", ["segments"]), truths
+    stream = Stream(folder, files, first, "click", "time", ["segments"], every)
+    return stream, [periods[place]["true_rate"].to_numpy() for place in stream.scored]
 
 
 def market_day(rows: int, day: int) -> pl.DataFrame:
@@ -178,7 +185,7 @@ def excess_loss(scores: Scores, truth: Scores) -> float:
 
 def market(args: argparse.Namespace) -> str:
     days = [market_day(args.rows, day) for day in range(DAYS)]
-    stream, truths = market_stream(args.keep / f"market-{args.rows}", days, FIRST_DAYS)
+    stream, truths = market_stream(args.keep / f"market-{args.rows}", days, FIRST_DAYS, args.every)
     runs = {"update": updated(stream)}
     if not args.alone:
         runs |= {"retrain on all history": retrained(stream)} | best_wabbits(stream, list(WABBIT_MODELS))
@@ -313,6 +320,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--rows", type=int, default=20_000, help="of each simulated day")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="score only each Nth day")
     parser.add_argument("--kuairand", type=Path, metavar="FOLDER")
     parser.add_argument(
         "--keep", type=Path, metavar="FOLDER", help="keeps logs and retrained scores between runs"

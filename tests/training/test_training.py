@@ -71,7 +71,7 @@ def test_a_validation_file_that_is_sampled_too_does_not_undo_the_correction(long
     assert "taken as unsampled" in caplog.text
 
 
-def test_a_log_with_nothing_to_learn_gives_the_base_rate(long_log, unseen, train):
+def test_a_log_with_nothing_to_learn_gives_the_base_rate(long_log, unseen, train, caplog):
     users = pl.Series("user", np.random.default_rng(0).integers(3000, size=10_000))
     noise = long_log[:10_000].with_columns(users, pl.col("click").shuffle(0))
     test = unseen.with_columns(
@@ -79,6 +79,7 @@ def test_a_log_with_nothing_to_learn_gives_the_base_rate(long_log, unseen, train
     )
     base = measure(Outcomes.of(test["click"]), np.full(100_000, noise["click"].mean())).log_loss
     assert train(noise, test=test, **DEFAULTS)[0].test.log_loss < 1.01 * base
+    assert "no better than always predicting" in caplog.text
 
 
 def test_the_same_seed_gives_the_same_model_and_another_does_not(clicks, train):

@@ -262,6 +262,16 @@ def test_a_tiny_or_wild_hour_does_not_wreck_the_model(chain, hour, wild):
     assert chain.predict() == pytest.approx(before, rel=0.03)
 
 
+def test_a_wild_hour_is_passed_over_at_the_end_of_a_day_and_doubted_on_a_new_weekday(chain):
+    log = market(10_000).with_row_index("at").with_columns(weekday=pl.col("at") % 2)
+    chain.train(log, time_column="at")
+    grid = GRID.with_columns(weekday=2)
+    day = pl.concat([market(11_500), market(500).with_columns(click=True)]).with_columns(weekday=0)
+    assert not chain.update(day.with_row_index("at", 10_000)).manifest.training.update.wild
+    assert chain.update(market(3000, level=2.5).with_columns(weekday=2)).manifest.training.update.wild
+    assert chain.predict(grid).mean() == pytest.approx(rates(GRID).mean(), rel=0.1)
+
+
 def test_a_second_wild_hour_is_believed_unless_it_has_no_clicks(chain):
     for _ in range(2):
         chain.update(market(5000).with_columns(click=False))

@@ -18,6 +18,7 @@ from fwfm.outcomes import Amounts, Outcomes
 from fwfm_export.data import Paths
 from fwfm_export.dataset.dataset import Dataset, open_dataset
 from fwfm_export.dataset.split import require_both_classes
+from fwfm_export.evaluation import no_better_than_base_rate
 from fwfm_export.training.fitting import finish, fit
 from fwfm_export.training.loop import require_device
 from fwfm_export.training.loss import sigmoid
@@ -99,6 +100,8 @@ def compare(
     for name, entry in entries.items():
         metrics = measure(outcomes, entry.probabilities)
         assert metrics.auc is not None and metrics.normalized_entropy is not None
+        if no_better_than_base_rate(metrics):
+            log.warning("%s is no better than always predicting the measured rows' click rate", name)
         auc_interval, log_loss_interval = _intervals(resampled[name])
         auc_difference, log_loss_difference = _intervals(resampled[name] - resampled[against])
         results.append(

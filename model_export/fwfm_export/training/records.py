@@ -36,11 +36,10 @@ class Validation:
             "valid_error": loss_gap(outcomes, self.probabilities, base_rates).error,
         }
 
-    def reference(self, coverage: Coverage, shift: float = 1.0) -> Reference:
-        """`shift` is the factor by which the model's level has moved since it scored these rows."""
+    def reference(self, coverage: Coverage) -> Reference:
         mean = np.average(self.probabilities, weights=self.outcomes.weights)
         return Reference(
             null_ratio=coverage.null_ratio,
             missing_ratio=coverage.missing_ratio,
-            click_probability=float(mean * shift),
+            click_probability=float(mean),
         )

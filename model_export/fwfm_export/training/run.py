@@ -10,10 +10,11 @@ from fwfm.bundle.files import read_manifest
 from fwfm.bundle.manifest import Manifest, Metrics, Training
 from fwfm.metrics import measure
 from fwfm_export.data import Paths
-from fwfm_export.dataset.dataset import open_dataset
+from fwfm_export.dataset.dataset import Dataset, open_dataset
+from fwfm_export.evaluation import no_better_than_base_rate
 from fwfm_export.export import refuse_existing
 from fwfm_export.training import lineage
-from fwfm_export.training.checkpoint import OtherColumns
+from fwfm_export.training.checkpoint import Checkpoint, OtherColumns
 from fwfm_export.training.fitting import finish, fit
 from fwfm_export.training.loop import require_device
 from fwfm_export.training.loss import sigmoid
@@ -68,6 +69,7 @@ def train(
                 checkpoint = finish(fitted, dataset)
         except KeyboardInterrupt:
             attempt.interrupted = True
+        reference = _as_finished(fitted.validation, checkpoint, dataset).reference(dataset.coverage)
         test_metrics = None
         if dataset.test is not None:
             tested = dataset.test.all
@@ -80,17 +82,16 @@ def train(
     source = dataset.log
     roles = source.outcome_columns
     ignored = tuple(dict.fromkeys([*dataset.ignored, *(earlier.ignored if earlier else ())]))
-    moved = checkpoint.network.bias.item() - fitted.checkpoint.network.bias.item()
     training = Training(
         rows=len(dataset.train),
         parameters=checkpoint.network.parameter_count(),
         epochs=attempt.epochs,
         test=test_metrics,
-        reference=fitted.validation.reference(dataset.coverage, math.exp(moved)),
+        reference=reference,
         options=checkpoint.options.kept() | {"label": roles.label},
         history=attempt.history,
         interrupted=attempt.interrupted,
-        click_rate=dataset.train.outcomes.click_rate * math.exp(moved),
+        click_rate=dataset.train.outcomes.click_rate,
         learnt_files=lineage.remembered((), files),
         **fitted.validation.record(),
     )
@@ -98,6 +99,8 @@ def train(
     manifest = checkpoint.export(out, columns, training)
     log.info("wrote %s, version %s", out, manifest.version)
     assert training.valid
+    if no_better_than_base_rate(training.valid):
+        log.warning("on the validation rows the model is no better than always predicting their click rate")
     return Trained(
         manifest=manifest,
         valid=training.valid,
@@ -107,6 +110,13 @@ def train(
         rows_per_second=attempt.rows_per_second,
         interrupted=attempt.interrupted,
     )
+
+
+def _as_finished(validation: Validation, checkpoint: Checkpoint, dataset: Dataset) -> Validation:
+    """Live scores are held against these, so they must have any level that the latest rows have set."""
+    if dataset.log.times is None or dataset.held_out is None:
+        return validation
+    return Validation(dataset.held_out.outcomes, sigmoid(checkpoint.logits(dataset.log, dataset.held_out)))
 
 
 def _warn_if_miscalibrated(validation: Validation) -> None:

@@ -1,5 +1,6 @@
 """Teaches a checkpoint the rows of a log: for `fwfm update`, and for those that `fwfm train` held out."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,6 +20,8 @@ SUMMED_ROWS = 8192
 KNOWN_EVIDENCE = 10
 # A feature is common in some rows if it has this share of their clicks and evidence, within these amounts.
 COMMON_SHARE, COMMON_STAKES = 0.05, (3, 20)
+# A first Thursday has every row, as a campaign may, but is no excuse for any click rate.
+CALENDAR = re.compile(r"(hour|day|dow|week|weekend|month)$", re.IGNORECASE)
 NEWCOMER_EFFECT = (
     0.15  # a deviation in the logit that a newcomer is allowed even in a field that never mattered
 )
@@ -47,7 +50,11 @@ def score_rows(checkpoint: Checkpoint, stored: StoredExamples) -> Scored:
     is_common = sum_by_feature(stored, stakes, 1, checkpoint.vocabulary.size) >= np.clip(
         COMMON_SHARE * stakes.sum(), *COMMON_STAKES
     )
-    newcomers = is_common & (checkpoint.evidence < KNOWN_EVIDENCE)
+    tells_time = np.repeat(
+        [bool(CALENDAR.search(field.name)) for field in checkpoint.vocabulary.fields],
+        checkpoint.vocabulary.sizes,
+    )
+    newcomers = is_common & (checkpoint.evidence < KNOWN_EVIDENCE) & ~tells_time
     flags = torch.from_numpy(newcomers).float()[:, None]
     familiar = [cells.pool(flags[cells.ids]).sum((0, 2)) == 0 for _, cells in _cells(stored)]
     return Scored(stored, logits, newcomers, torch.cat(familiar).numpy())

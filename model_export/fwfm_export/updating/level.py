@@ -1,4 +1,4 @@
-"""The level of a model's scores, which follows the latest rows; and rows too wild to be followed."""
+"""The level of a model's scores, which follows the latest rows."""
 
 import math
 from typing import NamedTuple
@@ -7,20 +7,15 @@ import numpy as np
 
 from fwfm.outcomes import Outcomes
 from fwfm_export.dataset.log import ClickLog, Part
-from fwfm_export.training.calibration import fit_line, fit_shift
+from fwfm_export.training.calibration import fit_shift
 from fwfm_export.training.checkpoint import Checkpoint
-from fwfm_export.training.loss import Figures, Loss, sigmoid
+from fwfm_export.training.loss import Figures, Loss
 
 LATEST_CLICKS, LATEST_SHARE = 2000, 0.02  # the rows that set the level hold both, if they can
 FEWEST_CLICKS = 100  # that a window is halved to
 DRIFT = 0.025  # of the level between updates, as a deviation in the logit
 DRIFT_EVIDENCE = 50  # an update with less is taken to cover less time
 SURPRISING = 3  # standard errors
-
-WILD_FACTOR = 3
-WILD_SLOPE = 0.3
-MISSED_CLICKS = 4  # to have none where so many were due is an outage
-NO_CLICKS = "no clicks"
 
 
 def unexplained_variance(
@@ -89,19 +84,3 @@ def _holding(times: Figures, outcomes: Outcomes, clicks: float) -> np.ndarray:
     clicked = clicked[np.argsort(-times[clicked])]
     last = int(np.searchsorted(outcomes.logged_clicks[clicked].cumsum(), clicks))
     return np.asarray(times >= times[clicked[min(last, len(clicked) - 1)]])
-
-
-def why_wild(logits: Figures, outcomes: Outcomes) -> str | None:
-    """What is too strange about rows for one update to believe: bots' clicks, say, or a broken join."""
-    if not len(outcomes):
-        return None
-    loss = Loss.of(outcomes)
-    surplus, evidence = (each.sum() for each in loss.derivatives(logits, outcomes))
-    if not outcomes.clicks.any():
-        return NO_CLICKS if -surplus >= MISSED_CLICKS else None
-    ratio = outcomes.clicks.sum() / (outcomes.weights @ sigmoid(logits))
-    if abs(math.log(ratio)) > math.log(WILD_FACTOR) and abs(surplus) > SURPRISING * (math.sqrt(evidence) + 1):
-        return f"over {WILD_FACTOR} times {'more' if ratio > 1 else 'fewer'} clicks than it expects"
-    if fit_line(logits, outcomes)[0] < WILD_SLOPE:
-        return "clicks that hardly follow its scores"
-    return None

@@ -110,8 +110,7 @@ def _changes(
         changes |= new.record()
         error = loss_gap(new.outcomes, new.probabilities, before.probabilities).error
         trial = Trial(new=changes["valid"], old=before.metrics(), error=error, clicks=changes["valid_clicks"])
-        if not period.wild:
-            changes["reference"] = new.reference(measure_coverage(log, part, old.vocabulary))
+        changes["reference"] = new.reference(measure_coverage(log, part, old.vocabulary))
     if parent.click_rate is not None and not period.wild:
         outcomes = log.all.outcomes
         expected = outcomes.logged.sum() * parent.click_rate

@@ -1,0 +1,68 @@
+"""Each of the trainer's mechanisms, on a log where it earns its place: with it, and switched off."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from fwfm_export.simulation import impressions
+from fwfm_export.training import adagrad, loop, step
+
+
+@pytest.fixture
+def with_and_without(train, monkeypatch):
+    def losses(log, test, switch, **options):
+        first = train(log, test=test, **options)[0].test.log_loss
+        monkeypatch.setattr(*switch)
+        return first, train(log, test=test, **options)[0].test.log_loss
+
+    return losses
+
+
+def drawn(rows, sizes, logits, seed=0):
+    """A log and test rows of fields with so many values each."""
+    random = np.random.default_rng(seed)
+    values = random.integers(sizes, size=(rows + 10_000, len(sizes))).T
+    log = pl.DataFrame(values.T).with_columns(click=random.logistic(size=values.shape[1]) < logits(*values))
+    return log[:rows], log[rows:]
+
+
+def sign(values):
+    return (-1.0) ** values
+
+
+def test_noise_stops_ids_that_tell_nothing_from_being_memorised(with_and_without):
+    log, test = drawn(4000, [6, 6, 800, 800, 800], lambda a, b, *_: sign(a + b))
+    noisy, plain = with_and_without(log, test, (adagrad, "NOISE", 0), epochs=15, l2=1)
+    assert noisy < plain - 0.005
+
+
+def test_tightening_gives_common_features_their_whole_penalty(with_and_without):
+    log, test = drawn(4000, [4] * 12, lambda *fields: 0 * fields[0] - 3)
+    tight, loose = with_and_without(log, test, (step, "LOOSE_STEPS", -1), epochs=12, l2=135, model="fm")
+    assert tight < loose - 0.0005
+
+
+def test_gains_let_a_strong_field_escape_the_l2_that_suits_weak_ones(with_and_without):
+    log, test = drawn(5000, [250, 250, 250], lambda a, *_: 2 * sign(a))
+    gained, plain = with_and_without(log, test, (step, "_gains", lambda network: {}), epochs=10, model="lr")
+    assert gained < plain - 0.005
+
+
+def test_the_search_finds_the_weaker_l2_that_strong_pairs_need(with_and_without):
+    left, right = np.random.default_rng(1).normal(size=(2, 150, 2))
+    log, test = drawn(4000, [150, 150], lambda a, b: 4 * (left[a] * right[b]).sum(1))
+    searched, usual = with_and_without(log, test, (loop, "SEARCHED_VALUES", 0), epochs=12, l2=None)
+    assert searched < usual - 0.005
+
+
+def test_a_few_validation_clicks_cannot_choose_an_early_epoch_by_luck(with_and_without):
+    log, test = drawn(3000, [20] * 6, lambda *fields: 0 * fields[0] - 3, seed=1)
+    later, luckiest = with_and_without(log, test, (loop, "CHANCE_NATS", 0), epochs=20)
+    assert later < luckiest - 0.0005
+
+
+def test_the_validation_rows_are_learnt_too(train):
+    log = pl.concat(impressions(3000)).with_columns(code=pl.int_range(3000) // 3)
+    trained, model = train(log, categorical=["code"], min_count=3, epochs=1)
+    assert model.manifest.sizes[-1] == 1001
+    assert trained.valid.rows == 300
