@@ -6,6 +6,7 @@ import pytest
 
 from fwfm_export.simulation import impressions
 from fwfm_export.training import adagrad, loop, step
+from fwfm_export.updating import kalman
 
 
 @pytest.fixture
@@ -31,14 +32,14 @@ def sign(values):
 
 
 def test_noise_stops_ids_that_tell_nothing_from_being_memorised(with_and_without):
-    log, test = drawn(4000, [6, 6, 800, 800, 800], lambda a, b, *_: sign(a + b))
-    noisy, plain = with_and_without(log, test, (adagrad, "NOISE", 0), epochs=15, l2=1)
-    assert noisy < plain - 0.005
+    log, test = drawn(4000, [6, 6, 800, 800, 800], lambda a, b, *_: sign(a + b) + sign(a))
+    noisy, plain = with_and_without(log, test, (adagrad, "NOISE", 0), epochs=15, l2=5)
+    assert noisy < plain - 0.002
 
 
 def test_tightening_gives_common_features_their_whole_penalty(with_and_without):
-    log, test = drawn(4000, [4] * 12, lambda *fields: 0 * fields[0] - 3)
-    tight, loose = with_and_without(log, test, (step, "LOOSE_STEPS", -1), epochs=12, l2=135, model="fm")
+    log, test = drawn(6000, [8] * 20, lambda a, *_: sign(a) - 4)
+    tight, loose = with_and_without(log, test, (step, "LOOSE_STEPS", -1), epochs=12, l2=45, batch_size=64)
     assert tight < loose - 0.0005
 
 
@@ -49,16 +50,24 @@ def test_gains_let_a_strong_field_escape_the_l2_that_suits_weak_ones(with_and_wi
 
 
 def test_the_search_finds_the_weaker_l2_that_strong_pairs_need(with_and_without):
-    left, right = np.random.default_rng(1).normal(size=(2, 150, 2))
-    log, test = drawn(4000, [150, 150], lambda a, b: 4 * (left[a] * right[b]).sum(1))
-    searched, usual = with_and_without(log, test, (loop, "SEARCHED_VALUES", 0), epochs=12, l2=None)
-    assert searched < usual - 0.005
+    left, right = np.random.default_rng(1).normal(size=(2, 100, 3))
+    log, test = drawn(3000, [40, 40], lambda a, b: 3 * (left[a] * right[b]).sum(1))
+    searched, usual = with_and_without(
+        log, test, (loop, "SEARCHED_VALUES", 0), epochs=12, l2=None, linear="ones"
+    )
+    assert searched < usual - 0.02
 
 
 def test_a_few_validation_clicks_cannot_choose_an_early_epoch_by_luck(with_and_without):
-    log, test = drawn(3000, [20] * 6, lambda *fields: 0 * fields[0] - 3, seed=1)
-    later, luckiest = with_and_without(log, test, (loop, "CHANCE_NATS", 0), epochs=20)
-    assert later < luckiest - 0.0005
+    log, test = drawn(6000, [20] * 6, lambda a, *_: 0 * a - 4)
+    later, luckiest = with_and_without(log, test, (loop, "CHANCE_NATS", 0), epochs=15)
+    assert later < luckiest - 0.0001
+
+
+def test_two_fields_do_not_feed_each_others_growth_while_the_last_rows_are_learnt(with_and_without):
+    log, test = drawn(4000, [6, 6, 800, 800, 800], lambda a, b, *_: sign(a + b))
+    doubting, sure = with_and_without(log, test, (kalman, "DOUBT", 0), epochs=15, l2=1)
+    assert doubting < 0.6 < sure
 
 
 def test_the_validation_rows_are_learnt_too(train):

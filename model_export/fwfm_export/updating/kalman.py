@@ -20,7 +20,8 @@ from fwfm_export.training.checkpoint import Checkpoint
 from fwfm_export.training.loss import Figures, Loss
 
 SAMPLED_ROWS, SAMPLE_BATCHES = 4096, 16
-RIDGE = 1e-6  # bounds the weights that an own effect may take in an idle field
+DOUBT = 0.3  # of a weight's deviation, in a direction that the rows say little about
+RIDGE = 1e-5  # bounds the weights that an own effect may take in an idle field
 LEAST_STEPS = 32
 SMALLEST_BATCH, LARGEST_BATCH = 16, 2048
 LONGEST_STEP = 1.0  # of one feature, in the logit; Newton overshoots from afar
@@ -59,13 +60,8 @@ def _logits(network: Network, cells: Cells, changes: Tensor) -> Tensor:
     return network.logits({name: each + part for (name, each), part in zip(rows.items(), parts, strict=True)})
 
 
-def measure_geometry(
-    checkpoint: Checkpoint, stored: StoredExamples, loss: Loss, least_effects: Figures
-) -> Geometry:
-    """Gradients of logits that are signed at random and weighted by √curvature square to the curvature.
-
-    `least_effects` [n] is a deviation of the own effect that each field's features are allowed besides.
-    """
+def measure_geometry(checkpoint: Checkpoint, stored: StoredExamples, loss: Loss) -> Geometry:
+    """Gradients of logits that are signed at random and weighted by √curvature square to the curvature."""
     network = checkpoint.network
     n, width = checkpoint.variances.shape
     dense = dense_weights(network)
@@ -76,7 +72,7 @@ def measure_geometry(
     random = np.random.default_rng(0)
     sample = stored.sample(SAMPLED_ROWS)
     for batch in sample.split(math.ceil(len(sample) / SAMPLE_BATCHES)):
-        changes = torch.zeros(n, len(batch), width, requires_grad=True)
+        changes = _doubts(checkpoint, batch, random).requires_grad_()
         logits = _logits(network, Cells.of(batch.encoded), changes)
         _, curvature = loss.derivatives(logits.detach().double().numpy(), batch.outcomes)
         probe = torch.from_numpy(np.sqrt(curvature) * random.choice([-1, 1], len(batch)))
@@ -90,31 +86,43 @@ def measure_geometry(
     means /= evidence
 
     own_effects = torch.linalg.solve(moments + RIDGE * torch.eye(width), means)
-    floors = own_effects * torch.from_numpy(least_effects)[:, None, None]
-    priors = torch.from_numpy(checkpoint.variances).diag_embed() + floors @ floors.mT
-    roots = torch.linalg.cholesky(priors + RIDGE * torch.eye(width))
-    curvatures, axes = torch.linalg.eigh(roots.mT @ moments @ roots)
-    own_variances = (means.mT @ priors @ means).flatten().numpy().clip(min=RIDGE)
+    variances = torch.from_numpy(checkpoint.variances)
+    deviations = variances.sqrt().diag_embed()
+    curvatures, axes = torch.linalg.eigh(deviations @ moments @ deviations)
     return Geometry(
-        (roots @ axes).mT.float(),
-        curvatures.clamp(min=0).float(),
-        own_effects.flatten(1).float(),
-        own_variances,
-        squares,
-        evidence,
+        bases=(deviations @ axes).mT.float(),
+        curvatures=curvatures.clamp(min=0).float(),
+        own_effects=own_effects.flatten(1).float(),
+        own_variances=(variances * means.flatten(1).square()).sum(1).numpy().clip(min=RIDGE),
+        dense=squares,
+        evidence=evidence,
+    )
+
+
+def _doubts(checkpoint: Checkpoint, batch: Examples, random: np.random.Generator) -> Tensor:
+    """Noise [n, b, W] for the cells' weights, so that the curvature allows for partners that may move too.
+
+    Without it, two fields could feed each other's growth in a direction that neither uses yet.
+    """
+    evidence = checkpoint.evidence[batch.encoded.ids.T, None]
+    variances = checkpoint.variances[:, None]
+    deviations = DOUBT * np.sqrt(variances / (1 + variances * np.sqrt(evidence)))
+    noise = torch.from_numpy(deviations * random.standard_normal(deviations.shape, np.float32)).float()
+    return (
+        noise
+        if batch.encoded.weights is None
+        else noise * torch.tensor(batch.encoded.weights.T).sqrt()[:, :, None]
     )
 
 
 class Filter:
     """Changes a checkpoint's weights and evidence in place, but not its bias."""
 
-    def __init__(self, checkpoint: Checkpoint, geometry: Geometry, loss: Loss, priors: Figures) -> None:
-        """`priors` [m] scales each feature's prior precision."""
+    def __init__(self, checkpoint: Checkpoint, geometry: Geometry, loss: Loss) -> None:
         self._checkpoint = checkpoint
         self._geometry = geometry
         self._loss = loss
         self._ends = torch.tensor(checkpoint.vocabulary.sizes).cumsum(0)
-        self._priors = torch.from_numpy(priors).float()
         self._evidence = torch.from_numpy(checkpoint.evidence)
         self._coordinates = torch.zeros(checkpoint.vocabulary.size, checkpoint.variances.shape[1])
         self._dense = dense_weights(checkpoint.network)
@@ -129,7 +137,7 @@ class Filter:
             self._step(batch, shift)
         by_field = torch.split(self._coordinates, list(self._checkpoint.vocabulary.sizes))
         changes = [each @ basis for each, basis in zip(by_field, self._geometry.bases, strict=True)]
-        add_to_tables(self._checkpoint.network, torch.cat(changes))
+        _add_to_tables(self._checkpoint.network, torch.cat(changes))
 
     def _step(self, batch: Examples, shift: float) -> None:
         cells = Cells.of(batch.encoded)
@@ -146,7 +154,7 @@ class Filter:
         pulls = torch.autograd.grad(logits, weights, torch.from_numpy(surplus))
 
         curvatures = self._geometry.curvatures[torch.bucketize(touched, self._ends, right=True)]
-        earlier = self._priors[touched, None] + self._evidence[touched, None].float() * curvatures
+        earlier = 1 + self._evidence[touched, None].float() * curvatures
         gained = torch.bincount(uses.flatten(), by_use(cells, curvature, 2))
         self._evidence[touched] += gained
         step = pulls[0] / (earlier + gained[:, None].float() * curvatures)
@@ -178,13 +186,19 @@ class Filter:
             yield pull / (prior + squares * (self._total_evidence / self._squared_evidence))
 
 
-def add_to_tables(network: Network, changes: Tensor) -> None:
+def _add_to_tables(network: Network, changes: Tensor) -> None:
     """`changes` is [m, W]."""
     tables = network.tables.values()
     for table, change in zip(
         tables, torch.split(changes, [each.shape[1] for each in tables], 1), strict=True
     ):
         table += change
+
+
+def add_own_effects(checkpoint: Checkpoint, geometry: Geometry, effects: Figures) -> None:
+    """Moves the logits of each feature's rows by about its entry in `effects` [m]."""
+    directions = geometry.own_effects.repeat_interleave(torch.tensor(checkpoint.vocabulary.sizes), 0)
+    _add_to_tables(checkpoint.network, directions * torch.from_numpy(effects).float()[:, None])
 
 
 def by_use(cells: Cells, amounts: Figures, power: int) -> Tensor:

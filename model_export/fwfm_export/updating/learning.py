@@ -13,7 +13,7 @@ from fwfm_export.networks.cells import Cells
 from fwfm_export.training.calibration import fit_shift, match_level, stored_logits
 from fwfm_export.training.checkpoint import Checkpoint
 from fwfm_export.training.loss import Figures, Loss, sigmoid
-from fwfm_export.updating.kalman import Filter, Geometry, add_to_tables, by_use, measure_geometry
+from fwfm_export.updating.kalman import Filter, Geometry, add_own_effects, by_use, measure_geometry
 from fwfm_export.updating.level import level_variance, unexplained_variance
 
 SUMMED_ROWS = 8192
@@ -22,12 +22,10 @@ KNOWN_EVIDENCE = 10
 COMMON_SHARE, COMMON_STAKES = 0.05, (3, 20)
 # A first Thursday has every row, as a campaign may, but is no excuse for any click rate.
 CALENDAR = re.compile(r"(hour|day|dow|week|weekend|month)$", re.IGNORECASE)
-NEWCOMER_EFFECT = (
-    0.15  # a deviation in the logit that a newcomer is allowed even in a field that never mattered
-)
+NEWCOMER_EFFECT = 0.15  # a deviation in the logit, allowed even in a field that never mattered
 SHIFT_PRECISION = 4.0  # keeps the level of a few rows finite
 CHANGED = 4  # standard errors; more than for the level, since so many features are tested
-LOOSEST_PRIOR = 0.2
+NEWTON_STEPS, SETTLED = 6, 0.3  # the pass does the rest
 LEAST_KEPT = 0.25  # of the new rows' evidence: what a surprised feature keeps of its old
 
 
@@ -40,7 +38,12 @@ class Scored:
     newcomers: NDArray[
         np.bool_
     ]  # [m] the features that are common in the rows and that the model hardly knew
-    familiar: NDArray[np.bool_]  # the rows without any, which show what has changed for the others
+    newcomers_in_row: NDArray[np.float32]
+
+    @property
+    def familiar(self) -> NDArray[np.bool_]:
+        """The rows without a newcomer, which show what has changed for the other features."""
+        return np.asarray(self.newcomers_in_row == 0)
 
 
 def score_rows(checkpoint: Checkpoint, stored: StoredExamples) -> Scored:
@@ -56,43 +59,69 @@ def score_rows(checkpoint: Checkpoint, stored: StoredExamples) -> Scored:
     )
     newcomers = is_common & (checkpoint.evidence < KNOWN_EVIDENCE) & ~tells_time
     flags = torch.from_numpy(newcomers).float()[:, None]
-    familiar = [cells.pool(flags[cells.ids]).sum((0, 2)) == 0 for _, cells in _cells(stored)]
-    return Scored(stored, logits, newcomers, torch.cat(familiar).numpy())
+    in_row = [cells.pool(flags[cells.ids]).sum((0, 2)) for _, cells in _cells(stored)]
+    return Scored(stored, logits, newcomers, torch.cat(in_row).numpy())
 
 
 def learn(checkpoint: Checkpoint, scored: Scored) -> None:
     """Leaves the level as it is, and learns the rows as if it had been set to suit them."""
     stored, familiar = scored.stored, scored.familiar
     loss = Loss.of(stored.outcomes)
-    has_newcomers = np.logical_or.reduceat(scored.newcomers, checkpoint.vocabulary.offsets)
-    geometry = measure_geometry(checkpoint, stored, loss, NEWCOMER_EFFECT * has_newcomers)
+    geometry = measure_geometry(checkpoint, stored, loss)
     precision = checkpoint.evidence + 1 / geometry.own_variances.repeat(checkpoint.vocabulary.sizes)
     shift = fit_shift(scored.logits[familiar], stored.outcomes[familiar], SHIFT_PRECISION)
-    surplus, curvature = loss.derivatives(scored.logits + shift, stored.outcomes)
-
-    def by_feature(amounts: Figures, power: int) -> Figures:
-        """A newcomer's sum is over all its rows, and any other feature's over its familiar ones."""
-        size = checkpoint.vocabulary.size
-        sums = sum_by_feature(stored, amounts * familiar, power, size)
-        if scored.newcomers.any():
-            sums[scored.newcomers] = sum_by_feature(stored, amounts, power, size)[scored.newcomers]
-        return sums
-
-    evidence = by_feature(curvature, 2)
-    blamed = _blame_period(checkpoint, geometry, shift, np.where(scored.newcomers, 0, evidence), precision)
+    surplus, evidence = _by_feature(
+        checkpoint,
+        stored,
+        *(familiar * each for each in loss.derivatives(scored.logits + shift, stored.outcomes)),
+    )
+    blamed = _blame_period(checkpoint, geometry, shift, evidence, precision)
 
     # A feature that the rows contradict beyond chance has changed, so its old evidence counts for less.
-    change = unexplained_variance(by_feature(surplus, 1), evidence, 1 / precision, CHANGED)
-    firmness = 1 / (1 + precision * change)
+    change = unexplained_variance(surplus, evidence, 1 / precision, CHANGED)
     least = np.minimum(LEAST_KEPT * evidence, checkpoint.evidence)
-    checkpoint.evidence = np.maximum(firmness * checkpoint.evidence, least)
-    priors = np.where(scored.newcomers, np.maximum(firmness, LOOSEST_PRIOR), 1)
-    Filter(checkpoint, geometry, loss, priors).learn(stored, shift - blamed)
+    checkpoint.evidence = np.maximum(checkpoint.evidence / (1 + precision * change), least)
+
+    if scored.newcomers.any():
+        _place_newcomers(checkpoint, geometry, scored, shift - blamed)
+        geometry = measure_geometry(checkpoint, stored, loss)
+    Filter(checkpoint, geometry, loss).learn(stored, shift - blamed)
 
     # Many small steps add up to a move of the level, which is taken back.
     logits = stored_logits(checkpoint.network, stored)[familiar]
     expected = sigmoid(scored.logits[familiar] + blamed)
     checkpoint.network.bias.data += match_level(logits, stored.outcomes.weights[familiar], expected)
+
+
+def _place_newcomers(checkpoint: Checkpoint, geometry: Geometry, scored: Scored, shift: float) -> None:
+    """Moves those that are far from NULL to their rates first, lest the features beside them be blamed."""
+    stored = scored.stored
+    loss = Loss.of(stored.outcomes)
+    effects = np.zeros(checkpoint.vocabulary.size)
+    variances = None
+    for _ in range(NEWTON_STEPS):
+        surplus, curvature = loss.derivatives(
+            stored_logits(checkpoint.network, stored) + shift, stored.outcomes
+        )
+        # The newcomers of one row, such as a campaign and its ad, share its step.
+        surplus, evidence = _by_feature(
+            checkpoint, stored, surplus, curvature * scored.newcomers_in_row.clip(min=1)
+        )
+        if variances is None:
+            variances = NEWCOMER_EFFECT**2 + unexplained_variance(surplus, evidence, np.zeros(1))
+        steps = scored.newcomers * ((surplus - effects / variances) / (evidence + 1 / variances)).clip(-1, 1)
+        add_own_effects(checkpoint, geometry, steps)
+        effects += steps
+        if np.abs(steps).max() < SETTLED:
+            break
+
+
+def _by_feature(
+    checkpoint: Checkpoint, stored: StoredExamples, surplus: Figures, curvature: Figures
+) -> tuple[Figures, Figures]:
+    """Each feature's surplus of clicks, and its evidence."""
+    size = checkpoint.vocabulary.size
+    return sum_by_feature(stored, surplus, 1, size), sum_by_feature(stored, curvature, 2, size)
 
 
 def _blame_period(
@@ -113,8 +142,7 @@ def _blame_period(
     total = totals.max()
     the_levels = level_variance(checkpoint, shift * total, total, theirs)
     effects = shift * excess / precision / (theirs + the_levels + 1 / total)
-    directions = geometry.own_effects.repeat_interleave(torch.tensor(vocabulary.sizes), 0)
-    add_to_tables(checkpoint.network, directions * torch.from_numpy(effects).float()[:, None])
+    add_own_effects(checkpoint, geometry, effects)
     return float(effects @ (evidence / totals))
 
 
