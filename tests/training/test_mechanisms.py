@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from fwfm_export.simulation import impressions
-from fwfm_export.training import adagrad, loop, step
+from fwfm_export.training import adagrad, schedule, search, step, stopping
 from fwfm_export.updating import kalman
 
 
@@ -39,7 +39,9 @@ def test_noise_stops_ids_that_tell_nothing_from_being_memorised(with_and_without
 
 def test_tightening_gives_common_features_their_whole_penalty(with_and_without):
     log, test = drawn(6000, [8] * 20, lambda a, *_: sign(a) - 4)
-    tight, loose = with_and_without(log, test, (step, "LOOSE_STEPS", -1), epochs=12, l2=45, batch_size=64)
+    tight, loose = with_and_without(
+        log, test, (schedule, "LOOSE_STEPS", 10**9), epochs=12, l2=45, batch_size=64
+    )
     assert tight < loose - 0.0005
 
 
@@ -53,14 +55,14 @@ def test_the_search_finds_the_weaker_l2_that_strong_pairs_need(with_and_without)
     left, right = np.random.default_rng(1).normal(size=(2, 100, 3))
     log, test = drawn(3000, [40, 40], lambda a, b: 3 * (left[a] * right[b]).sum(1))
     searched, usual = with_and_without(
-        log, test, (loop, "SEARCHED_VALUES", 0), epochs=12, l2=None, linear="ones"
+        log, test, (search, "SEARCHED_VALUES", 0), epochs=12, l2=None, dim=10, linear="ones"
     )
     assert searched < usual - 0.02
 
 
 def test_a_few_validation_clicks_cannot_choose_an_early_epoch_by_luck(with_and_without):
     log, test = drawn(6000, [20] * 6, lambda a, *_: 0 * a - 4)
-    later, luckiest = with_and_without(log, test, (loop, "CHANCE_NATS", 0), epochs=15)
+    later, luckiest = with_and_without(log, test, (stopping, "CHANCE_NATS", 0), epochs=15)
     assert later < luckiest - 0.0001
 
 

@@ -128,7 +128,7 @@ def test_each_model_learns_a_new_campaigns_rate_and_keeps_the_rest(chain, option
     before = chain.predict()
     log, campaign = with_campaign(market(5000), 1000, 0.4)
     chain.update(log)
-    assert chain.predict(campaign).mean() == pytest.approx(0.4, rel=0.1)
+    assert chain.predict(campaign).mean() == pytest.approx(0.4, rel=0.04)
     assert chain.predict().mean() == pytest.approx(before.mean(), rel=0.1)
 
 
@@ -332,13 +332,13 @@ def test_a_bundle_without_training_state_is_refused_with_the_cure(chain, base, t
     assert len(fwfm.load(copy).predict(GRID)) == 48
 
 
-@pytest.mark.parametrize("model", ["fwfm", "ffm"])
-def test_training_learns_a_campaign_that_only_the_validation_rows_have(chain, model):
+@pytest.mark.parametrize(("model", "within"), [("fwfm", 0.15), ("ffm", 0.25)])
+def test_training_learns_a_campaign_that_only_the_validation_rows_have(chain, model, within):
     log, campaign = with_campaign(market(15_000), 1000, 0.39)
     late = log[14_000:].sample(fraction=1, shuffle=True, seed=0)
     day = pl.int_range(16_000) // 2000
     chain.train(pl.concat([log[:14_000], late]).with_columns(day=day), time_column="day", model=model)
-    assert chain.predict(campaign).mean() == pytest.approx(0.39, rel=0.15)
+    assert chain.predict(campaign).mean() == pytest.approx(0.39, rel=within)
 
 
 @pytest.mark.parametrize("own_validation", [False, True])

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from fwfm_export.updating.kalman import Filter, Geometry, add_own_effects, by_us
 from fwfm_export.updating.level import level_variance, unexplained_variance
 
 SUMMED_ROWS = 8192
-KNOWN_EVIDENCE = 10
+KNOWN_EVIDENCE, SETTLED_EVIDENCE = 10, 100
 # A feature is common in some rows if it has this share of their clicks and evidence, within these amounts.
 COMMON_SHARE, COMMON_STAKES = 0.05, (3, 20)
 # A first Thursday has every row, as a campaign may, but is no excuse for any click rate.
@@ -25,7 +25,7 @@ CALENDAR = re.compile(r"(hour|day|dow|week|weekend|month)$", re.IGNORECASE)
 NEWCOMER_EFFECT = 0.15  # a deviation in the logit, allowed even in a field that never mattered
 SHIFT_PRECISION = 4.0  # keeps the level of a few rows finite
 CHANGED = 4  # standard errors; more than for the level, since so many features are tested
-NEWTON_STEPS, SETTLED = 6, 0.3  # the pass does the rest
+NEWTON_STEPS, LAST_STEP = 6, 0.3  # the pass does the rest
 LEAST_KEPT = 0.25  # of the new rows' evidence: what a surprised feature keeps of its old
 
 
@@ -93,6 +93,14 @@ def learn(checkpoint: Checkpoint, scored: Scored) -> None:
     checkpoint.network.bias.data += match_level(logits, stored.outcomes.weights[familiar], expected)
 
 
+def settle_newcomers(checkpoint: Checkpoint, scored: Scored) -> None:
+    """Those with many clicks get their own rates back, from which the level and the last steps move them."""
+    large = scored.newcomers & (checkpoint.evidence >= SETTLED_EVIDENCE)
+    if large.any():
+        geometry = measure_geometry(checkpoint, scored.stored, Loss.of(scored.stored.outcomes))
+        _place_newcomers(checkpoint, geometry, replace(scored, newcomers=large), 0.0)
+
+
 def _place_newcomers(checkpoint: Checkpoint, geometry: Geometry, scored: Scored, shift: float) -> None:
     """Moves those that are far from NULL to their rates first, lest the features beside them be blamed."""
     stored = scored.stored
@@ -112,7 +120,7 @@ def _place_newcomers(checkpoint: Checkpoint, geometry: Geometry, scored: Scored,
         steps = scored.newcomers * ((surplus - effects / variances) / (evidence + 1 / variances)).clip(-1, 1)
         add_own_effects(checkpoint, geometry, steps)
         effects += steps
-        if np.abs(steps).max() < SETTLED:
+        if np.abs(steps).max() < LAST_STEP:
             break
 
 

@@ -17,7 +17,7 @@ from fwfm_export.training.checkpoint import Checkpoint
 from fwfm_export.training.loss import sigmoid
 from fwfm_export.training.records import Validation
 from fwfm_export.updating.features import grow
-from fwfm_export.updating.learning import learn, score_rows
+from fwfm_export.updating.learning import learn, score_rows, settle_newcomers
 from fwfm_export.updating.level import follow_level, level_shift
 from fwfm_export.updating.wildness import is_disbelieved, wild_spells
 
@@ -67,6 +67,7 @@ def learn_period(old: Checkpoint, log: ClickLog) -> Period:
             checkpoint.evidence *= math.exp(-FADING * ageing)
             tried = _learn_with_trial(checkpoint, log, scratch)
             follow_level(checkpoint, log, log.all)
+            settle_newcomers(checkpoint, scored)
     return Period(checkpoint, before, tried, growth.added, growth.dropped, wild)
 
 
