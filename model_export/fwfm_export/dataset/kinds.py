@@ -21,9 +21,8 @@ FEW = 64  # up to so many distinct decimals may well be codes
 FEW_TIMES = 12  # so many numbers may look like times by chance
 STRAY_WORDS = 3  # more words among numbers make a column of codes
 
-EXPONENT = re.compile(
-    r"-?\d(\.\d+[eE]\+?|[eE]\+)\d\d?"
-)  # as R, Spark and pandas write it, unlike the id 28e557
+# As R, Spark and pandas write it, unlike the id 28e557.
+EXPONENT = re.compile(r"-?\d(\.\d+[eE]\+?|[eE]\+)\d\d?")
 WHOLE = re.compile(rf"[-+]?\d+|{EXPONENT.pattern}", re.ASCII)
 RESPELT = re.compile(r"\+|-?0\d|.*[eE]")
 SPREADSHEET_ROUNDED = re.compile(r"\d\.\d{3,5}E\+(1[1-9]|[2-9]\d)")
@@ -192,12 +191,22 @@ def _holds_codes(column: Profile) -> bool:
         return False
     if column.name_words & VERSION_WORDS or fold(column.name).endswith("version"):
         return _count(VERSION, values) > len(values) / 2
+    if column.all_match(VERSION) and _minors_count_past_nine(values):
+        return True
     if len(values) > FEW:
         return False
     if column.all_match(SIZE) or (column.all_match(VERSION) and len(set(column.numbers)) < len(values)):
         return True  # the second: 1.1 beside 1.10
     # Each of so few values would have a bucket of its own, so as categories they lose nothing.
     return len(values) <= OWN_BUCKETS and column.all_match(TENTHS) and bool((column.numbers % 0.5).any())
+
+
+def _minors_count_past_nine(values: list[str]) -> bool:
+    """16.9, 16.10, 16.11. A writer of numbers pads both or neither, and cents would include 05 or 99."""
+    minors = {minor for value in values for minor in value.split(".")[1:2]} - {"0"}
+    if "10" not in minors or any(minor.startswith("0") for minor in minors):
+        return False
+    return min(map(int, minors)) < 10 and max(map(int, minors)) < 50
 
 
 def _as_quantity(column: Profile) -> Field | None:
