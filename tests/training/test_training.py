@@ -184,7 +184,7 @@ def test_the_command_prints_what_evaluate_gives_and_never_overwrites(clicks, tmp
 
 def test_hundreds_of_fields_do_not_diverge(train):
     random = np.random.default_rng(0)
-    values = random.integers(8, size=(1500, 300))
+    values = random.integers(8, size=(2500, 300))
     values[:60] = np.arange(100, 160)[:, None]  # rare values, which spare the fitting of 300 NULL rows
-    log = pl.DataFrame(values).with_columns(click=random.random(1500) < 0.1 + 0.6 * (values[:, 0] < 3))
-    assert train(log, epochs=4)[0].valid.auc > 0.6  # 150 validation rows: 0.63 to 0.71 by the seed
+    log = pl.DataFrame(values).with_columns(click=random.random(2500) < 0.05 + 0.85 * (values[:, 0] < 3))
+    assert train(log[:1500], valid=log[1500:], epochs=4)[0].valid.auc > 0.7
