@@ -27,6 +27,7 @@ from fwfm_export.data.outcomes import (
     numbers_of,
     remembered,
 )
+from fwfm_export.progress import progress
 from fwfm_export.scoring import Bundle, open_scoring, scored
 
 log = logging.getLogger(__name__)
@@ -180,10 +181,12 @@ def _collected(
     reader = OutcomeReader(columns, table.options.sampled_at)
     probabilities = []
     frames = []
-    for batch, scores in batches:
-        reader.add(batch)
-        probabilities.append(scores)
-        frames.append(_segment_values(by, batch))
+    with progress("scoring") as shown:
+        for batch, scores in batches:
+            reader.add(batch)
+            probabilities.append(scores)
+            frames.append(_segment_values(by, batch))
+            shown.reach(batch.done)
     return ScoredRows(reader.outcomes(table), np.concatenate(probabilities), pl.concat(frames))
 
 

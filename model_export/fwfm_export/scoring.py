@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,7 +21,8 @@ from fwfm_export.data import Batch, DataOptions, Paths, Table, open_table
 from fwfm_export.data.labels import usual_labels
 from fwfm_export.data.lists import joined
 from fwfm_export.data.names import fold
-from fwfm_export.data.output import write_frames
+from fwfm_export.data.output import is_standard_output, write_frames
+from fwfm_export.progress import Progress, progress
 
 log = logging.getLogger(__name__)
 
@@ -55,11 +57,13 @@ def score(
     `options` are those of `DataOptions`, such as `encoding="cp1252"`.
     """
     model, table = open_scoring(bundle, data, options)
-    frames = _scored_frames(model, table, [keep] if isinstance(keep, str) else keep)
-    if out is None:
-        return pl.concat(frames)
-    refuse_to_replace(Path(out), bundle, table)
-    write_frames(frames, out)
+    onto_terminal = out is not None and is_standard_output(out) and sys.stdout.isatty()
+    with progress("scoring", bar=not onto_terminal) as shown:
+        frames = _scored_frames(model, table, [keep] if isinstance(keep, str) else keep, shown)
+        if out is None:
+            return pl.concat(frames)
+        refuse_to_replace(Path(out), bundle, table)
+        write_frames(frames, out)
     return None
 
 
@@ -90,7 +94,9 @@ def refuse_to_replace(out: Path, bundle: Bundle, table: Table) -> None:
         raise FwfmError(f"{out} is part of the bundle; give --out another name")
 
 
-def _scored_frames(model: Model, table: Table, keep: Sequence[str]) -> Iterator[pl.DataFrame]:
+def _scored_frames(
+    model: Model, table: Table, keep: Sequence[str], shown: Progress
+) -> Iterator[pl.DataFrame]:
     if PROBABILITY in keep:
         raise FwfmError(f"--keep cannot carry {PROBABILITY!r}, the name of the scores; rename that column")
     fields = {table.resolve(name): name for name in model.manifest.names if name in table}
@@ -106,6 +112,7 @@ def _scored_frames(model: Model, table: Table, keep: Sequence[str]) -> Iterator[
         }
         frame = pl.DataFrame({**columns, PROBABILITY: scores})
         yield frame
+        shown.reach(batch.done)
     if frame.is_empty():
         yield frame  # no rows still give a header
 
@@ -146,6 +153,7 @@ def scored(
         rows += len(probabilities)
         totals += counts
         yield batch, probabilities
+    log.debug("scored %s rows of %s with version %s", f"{rows:,}", table.name, model.manifest.version)
     if rows >= ROWS_TO_JUDGE:
         _warn_of_unusual_values(model.manifest, *(totals / rows))
 

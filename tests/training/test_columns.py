@@ -33,6 +33,10 @@ KINDS = {
     "mostly_new_users": ([row if row % 20 else row % 100 for row in ROW], "text"),
     "versions": ([["1.1", "1.10", "1.2", "2.5"][each % 4] for each in IDS], "text"),
     "long_versions": ([["9.3", "9.3.5", "10.1"][each % 3] for each in IDS], "text"),
+    "many_versions": ([f"{10 + row % 7}.{row % 13}" for row in ROW], "text"),
+    "typed_cents": ([f"{row % 7}.{[5, 10, 25, 99, 80][row % 5]}" for row in ROW], "buckets"),
+    "small_cents": ([f"{row % 7}.{row % 13:02d}" for row in ROW], "buckets"),
+    "tenths": ([f"{10 + row % 7}.{row % 10}" for row in ROW], "buckets"),
     "sometimes_an_id": ([row if row % 2 else None for row in ROW], "text"),
     "price": (RANDOM.lognormal(size=ROWS), "buckets"),
     "tiny": ([f"{each:.3e}" for each in RANDOM.lognormal(-12, size=ROWS)], "buckets"),
@@ -57,8 +61,10 @@ def test_each_column_is_taken_for_what_it_is_and_the_log_says_so(odd, train, cap
     _, model = train(odd)
     transforms = {field.name: field.transform for field in model.manifest.fields}
     assert {name: transforms.get(name) for name in KINDS} == {name: kind for name, (_, kind) in KINDS.items()}
+    usual = caplog.text.partition("  categorical: ")[2].splitlines()[0].split(", ")
     for name, (_, kind) in KINDS.items():
-        assert f"  {name}: {WORDS.get(kind, 'left out')}" in caplog.text
+        word = WORDS.get(kind, "left out")
+        assert name in usual if word == "categorical" else f"  {name}: {word}" in caplog.text
     assert len(model.predict(odd)) == ROWS  # the label and what was left out are ignored
 
 

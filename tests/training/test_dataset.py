@@ -14,10 +14,12 @@ from hypothesis import strategies as st
 import fwfm_export
 from fwfm.errors import FwfmError
 from fwfm_export.data import files
+from fwfm_export.dataset import spool
 from fwfm_export.dataset.dataset import open_dataset
-from fwfm_export.dataset.packed import PackedColumn
-from fwfm_export.dataset.tally import RowAmounts, tally_keys
+from fwfm_export.dataset.numbering import Numbering
+from fwfm_export.dataset.packed import CodedColumn, PackedColumn
 from fwfm_export.training.options import read_options
+from fwfm_export.workers import working
 
 RANDOM = np.random.default_rng(0)
 IMPRESSIONS = RANDOM.integers(1, 60, size=400)
@@ -149,6 +151,7 @@ def test_a_folder_on_the_way_to_the_files_is_neither_label_nor_field(tmp_path):
 
 def test_lists_are_counted_and_encoded_as_requests_are_wherever_blocks_end(opened, monkeypatch):
     monkeypatch.setattr(files, "BLOCK", 500)
+    monkeypatch.setattr(spool, "CHUNK_ROWS", 70)
     tags = [RANDOM.integers(40, size=row % 5).tolist() for row in range(400)]
     log = COUNTED.with_columns(tags=pl.Series(["|".join(map(str, each)) for each in tags]))
     with opened(log) as dataset:
@@ -179,20 +182,68 @@ def test_a_list_that_is_too_long_is_named_with_its_line(opened):
     st.data(),
     st.sampled_from([st.text(), st.integers(-(2**63), 2**63 - 1), st.lists(st.text(), max_size=20)]),
 )
-def test_any_rows_can_be_taken_from_a_packed_column(data, cells):
+def test_any_rows_can_be_taken_from_a_coded_column(data, cells):
     values = data.draw(st.lists(st.none() | cells, min_size=1, max_size=20))
     rows = sorted(data.draw(st.sets(st.integers(0, len(values) - 1), min_size=1)))
-    taken = PackedColumn.of(pl.Series(values)).take(np.array(rows))
-    assert msgspec.msgpack.decode(taken.packed) == [values[row] for row in rows]
+    cut = data.draw(st.integers(0, len(values)))
+    whole = CodedColumn.of([PackedColumn.of(pl.Series(piece)) for piece in (values[:cut], values[cut:])])
+    taken = CodedColumn.of_rows(whole.distinct, whole.codes, np.array(rows))
+    expected = [values[row] for row in rows]
+    assert msgspec.msgpack.decode(taken.distinct.take(taken.codes).packed) == expected
+    assert taken.firsts.tolist() == sorted(set(map(expected.index, expected)))
 
 
-def test_a_tally_survives_the_growth_of_its_table():
+def test_a_numbering_survives_the_growth_of_its_table():
     keys = RANDOM.integers(2**64, size=20_000, dtype=np.uint64)[RANDOM.integers(20_000, size=50_000)]
-    places = np.arange(50_000)
-    tally = tally_keys(
-        zip(np.split(keys, 5), np.split(places, 5), strict=True), RowAmounts(places, n=places % 3)
+    numbering = Numbering()
+    numbers = np.concatenate([numbering.number(piece)[0] for piece in np.split(keys, 25)])
+    assert numbering.keys.tolist() == list(dict.fromkeys(keys.tolist()))
+    assert np.array_equal(numbering.keys[numbers], keys)
+
+
+def mixed_log(rows=1500):
+    random = np.random.default_rng(1)
+    tags = ["|".join(map(str, random.zipf(1.3, size=row % 4))) for row in range(rows)]
+    prices = pl.Series(random.random(rows).round(2)).scatter(range(0, rows, 9), None)
+    users = pl.Series(random.zipf(1.3, rows)).scatter(range(0, rows, 7), None)
+    return pl.DataFrame(
+        {"click": random.integers(2, size=rows), "tags": tags, "user": users, "price": prices}
     )
-    distinct, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    order = np.argsort(firsts)
-    assert np.array_equal(tally.keys, distinct[order]) and np.array_equal(tally.first_rows, firsts[order])
-    assert np.array_equal(tally["n"], np.bincount(inverse, places % 3)[order])
+
+
+def test_a_dataset_depends_on_neither_the_workers_nor_the_chunks(opened, monkeypatch):
+    def contents(workers):
+        with working(workers), opened(mixed_log()) as dataset:
+            (train,) = dataset.train.batches(1500)
+            arrays = [
+                train.encoded.ids,
+                train.encoded.weights,
+                train.encoded.tails.ids,
+                train.outcomes.clicks,
+            ]
+            arrays += [each.counts for each in dataset.counts]
+            vocabulary = dataset.vocabulary
+            return (
+                vocabulary.fields,
+                vocabulary.features,
+                dataset.coverage,
+                [each.tolist() for each in arrays],
+            )
+
+    whole = contents(1)
+    monkeypatch.setattr(files, "BLOCK", 1000)
+    monkeypatch.setattr(spool, "CHUNK_ROWS", 200)
+    assert contents(1) == whole and contents(3) == whole
+
+
+def test_rows_are_encoded_and_their_nulls_counted_as_a_server_does(opened):
+    log = mixed_log()
+    with opened(log) as dataset:
+        (stored,) = dataset.valid.batches(1500)
+    counts = np.zeros((2, 3), np.int64)
+    served = dataset.vocabulary.encode(log.drop("click")[dataset.held_out.rows], counts)
+    assert np.array_equal(served.ids, stored.encoded.ids)
+    assert np.array_equal(served.weights, stored.encoded.weights)
+    assert np.array_equal(served.tails.lengths, stored.encoded.tails.lengths)
+    shares = [list(dataset.coverage.null_ratio.values()), list(dataset.coverage.missing_ratio.values())]
+    assert counts[:, :2].all() and np.allclose(shares, counts / len(served))

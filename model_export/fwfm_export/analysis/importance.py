@@ -10,6 +10,7 @@ from fwfm.encoding.encoded import Encoded, Tails
 from fwfm.metrics import entropy, loss_gap, losses
 from fwfm.model.scorer import Scorer
 from fwfm_export.examples import Examples
+from fwfm_export.progress import progress
 
 # Each field's importance scores every row again, so the work grows with rows × fields³.
 BUDGET = 3_000_000_000
@@ -36,10 +37,11 @@ def field_importances(scorer: Scorer, sample: Examples) -> list[Importance]:
     scores = scorer.probabilities(rows.encoded)
     donors = _drawn(rows, np.random.default_rng(0))
     importances = []
-    for place in range(n):
-        borrowed = np.broadcast_to(np.arange(n) == place, donors.ids.shape)
-        gap = loss_gap(outcomes, scorer.probabilities(_mixed(rows.encoded, donors, borrowed)), scores)
-        importances.append(Importance(gap.difference / base_loss, gap.error / base_loss))
+    with progress("measuring fields") as shown:
+        for place in shown.through(range(n), n):
+            borrowed = np.broadcast_to(np.arange(n) == place, donors.ids.shape)
+            gap = loss_gap(outcomes, scorer.probabilities(_mixed(rows.encoded, donors, borrowed)), scores)
+            importances.append(Importance(gap.difference / base_loss, gap.error / base_loss))
     return importances
 
 

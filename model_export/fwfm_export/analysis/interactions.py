@@ -1,5 +1,6 @@
 """How much each pair of fields matters, in the data and to a model, in `numpy.triu_indices` order."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import combinations
 from pathlib import Path
@@ -14,6 +15,7 @@ from fwfm.metrics import entropy, losses
 from fwfm.model.model import Model
 from fwfm.outcomes import Outcomes
 from fwfm_export.examples import Examples
+from fwfm_export.progress import progress
 from fwfm_export.training.loss import Figures, Loss
 
 SCALE_BUCKETS = 10
@@ -28,9 +30,10 @@ def mutual_information(sample: Examples, fields: Sequence[Field]) -> tuple[Figur
     codes = [_codes(sample.encoded, place, field, random) for place, field in enumerate(fields)]
     measures = [_information_in(real), _information_in(by_chance)]
     figures = []
-    for (first, _), (second, size) in combinations(codes, 2):
-        cells = _compacted(first * size + second)
-        figures.append([measure(cells) for measure in measures])
+    with progress("measuring pairs") as shown:
+        for (first, _), (second, size) in shown.through(combinations(codes, 2), math.comb(len(codes), 2)):
+            cells = _compacted(first * size + second)
+            figures.append([measure(cells) for measure in measures])
     information, chance = np.reshape(figures, (-1, 2)).T
     return information, chance
 
@@ -99,8 +102,10 @@ def learned_strength(model: Model, sample: Examples) -> Figures:
     """The mean size of each pair's term in the logit; for FwFM, of r_kl ⟨v_i, v_j⟩."""
     n = len(model.manifest.fields)
     total = np.zeros(n * (n - 1) // 2)
-    for batch in sample.split(TERMS_AT_ONCE // n**2):
-        total += batch.outcomes.weights.astype(np.float32) @ np.abs(model.scorer.terms(batch.encoded).pairs)
+    with progress("measuring the model's pairs") as shown:
+        for batch in shown.through(sample.split(TERMS_AT_ONCE // n**2), len(sample), len):
+            terms = model.scorer.terms(batch.encoded).pairs
+            total += batch.outcomes.weights.astype(np.float32) @ np.abs(terms)
     return np.asarray(total / sample.outcomes.weights.sum())
 
 

@@ -23,6 +23,7 @@ from fwfm_export.data.outcomes import OutcomeColumns, OutcomeReader
 from fwfm_export.data.output import whole_or_absent
 from fwfm_export.evaluation import no_better_than_base_rate, outcome_columns, segment_columns
 from fwfm_export.examples import Examples
+from fwfm_export.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def report(
         table.resolve(name)  # a mistake shows before the long work
     columns = outcome_columns(model, table)
     outcomes, probabilities, sample = _read(model, table, columns)
-    log.info("scored %d rows; measuring pairs of fields on %d of them", len(outcomes), len(sample))
+    log.debug("scored %d rows; measuring pairs of fields on %d of them", len(outcomes), len(sample))
     manifest = model.manifest
     metrics = measure(outcomes, probabilities)
     if no_better_than_base_rate(metrics):
@@ -88,10 +89,12 @@ def _read(
     sampler = Sampler(model.vocabulary, size)
     reader = OutcomeReader(columns, table.options.sampled_at)
     probabilities = []
-    for batch, scores in scoring.scored(model, table, columns.names, fields=columns.amounts):
-        reader.add(batch)
-        sampler.add(batch)
-        probabilities.append(scores)
+    with progress("scoring") as shown:
+        for batch, scores in scoring.scored(model, table, columns.names, fields=columns.amounts):
+            reader.add(batch)
+            sampler.add(batch)
+            probabilities.append(scores)
+            shown.reach(batch.done)
     outcomes = reader.outcomes(table)
     rows, encoded = sampler.sample()
     return outcomes, np.concatenate(probabilities), Examples(encoded, outcomes[rows])

@@ -19,6 +19,7 @@ class Batch:
     file: str
     lines: NDArray[np.int64]  # where each row starts, counted from 1
     unit: str = "line"
+    done: float = 0.0  # the share of the bytes read so far: of its file, or of the table that hands it on
 
     def where(self, row: int) -> str:
         return f"{self.file}, {self.unit} {self.lines[row]}"

@@ -74,7 +74,7 @@ class Delimited(Source):
                 if empty and not wanted.keep_empty:
                     rows = np.delete(np.arange(len(lines)), empty)
                     frame, lines = frame[rows], lines[rows]
-                batch = Batch(frame, self.file.name, lines)
+                batch = Batch(frame, self.file.name, lines, done=text.done)
                 self._refuse_second_header(batch)
                 yield batch
         if empty_rows and not self._told_of_empty_rows:
@@ -121,7 +121,7 @@ class Delimited(Source):
             separator=separator,
             columns=sorted(cells.values()),
             infer_schema=False,
-            null_values="",
+            null_values="" if b'"' in block else None,  # for "" alone, and slow
         ).select(pl.col(str(cell)).alias(name) for name, cell in cells.items())
         if self.layout.padded:
             frame = frame.select(pl.all().str.strip_chars_start(" ").replace("", None))

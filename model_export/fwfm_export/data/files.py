@@ -44,6 +44,13 @@ class Content:
 
     name: str
     stream: IO[bytes]
+    source: IO[bytes]  # what `stream` decompresses
+    source_size: int
+
+    @property
+    def done(self) -> float:
+        """The share of the file that has been read."""
+        return self.source.tell() / max(self.source_size, 1)
 
     def read(self, size: int = -1) -> bytes:
         with _explaining_damage(self.name):
@@ -59,6 +66,11 @@ class File:
     partition: dict[str, str | None]  # from folders named key=value
     member: str | None = None
     origin: "File | None" = None  # keeps a pipe's copy alive while its members are read
+
+    @property
+    def size(self) -> int:
+        """As stored; for a member, the whole archive's."""
+        return self.path.stat().st_size
 
     def copied(self, blocks: Iterable[bytes]) -> "File":
         """A stand-in that holds `blocks`. It has no name on disk, so it cannot be left behind."""
@@ -78,12 +90,15 @@ class File:
 
     @contextmanager
     def content(self) -> Iterator[Content]:
-        with self.stored() as stream, ExitStack() as stack:
+        with self.stored() as source, ExitStack() as stack:
+            size = self.size
             with _explaining_damage(self.name):
                 if self.member is not None:
-                    stream = stack.enter_context(zipfile.ZipFile(stream).open(self.member))
-                stream = stack.enter_context(xopen(stream, "rb", threads=0))
-            yield Content(self.name, stream)
+                    archive = zipfile.ZipFile(source)
+                    size = archive.getinfo(self.member).file_size
+                    source = stack.enter_context(archive.open(self.member))
+                stream = stack.enter_context(xopen(source, "rb", threads=0))
+            yield Content(self.name, stream, source, size)
 
     def members(self) -> "list[File]":
         """The data files within a zip archive. Any other file is its own only member."""

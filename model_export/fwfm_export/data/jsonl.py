@@ -76,7 +76,7 @@ class JsonLines(Source):
         keys = list(dict.fromkeys(path[0] for path in paths.values()))
         row_type = self._struct(dict.fromkeys(keys, Any), closed=False)
         size = max(BATCH_CELLS // len(paths), 1)
-        for all_numbers, lines in filled_lines(self._plain, self._encoding):
+        for all_numbers, lines, done in filled_lines(self._plain, self._encoding):
             decoded = self._decoded(all_numbers, lines, row_type)
             for start in range(0, len(lines), size):
                 rows = list(islice(decoded, size))
@@ -86,11 +86,11 @@ class JsonLines(Source):
                     for name, (key, *inner) in paths.items():
                         values = _descend(map(attrgetter(f"c{keys.index(key)}"), rows), inner)
                         columns[name] = _column(name, values, name in wanted.numeric)
-                yield Batch(pl.DataFrame(columns), self.file.name, numbers, self._unit)
+                yield Batch(pl.DataFrame(columns), self.file.name, numbers, self._unit, done)
 
     def _find_keys(self) -> None:
         """Reads the whole file, as a key may first appear on the last line."""
-        for numbers, lines in filled_lines(self._plain, self._encoding):
+        for numbers, lines, _ in filled_lines(self._plain, self._encoding):
             if self._holds_nothing_new(numbers, lines):
                 continue
             for row in self._decoded(numbers, lines, dict[str, Any]):

@@ -7,6 +7,7 @@ features. Read as a number, it holds the value instead.
 import logging
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -71,7 +72,7 @@ class Libffm(Source):
             for name in names:
                 part = found.get(name, features.clear())
                 columns[name] = _column(part, len(batch.frame), name in wanted.numeric)
-            yield Batch(pl.DataFrame(columns), batch.file, batch.lines)
+            yield replace(batch, frame=pl.DataFrame(columns))
         weighted = [name for name in names if name in self._weighted and name not in wanted.numeric]
         if weighted:
             self._weighted -= set(weighted)  # said once
@@ -79,11 +80,11 @@ class Libffm(Source):
 
     def _parse(self) -> Iterator[tuple[Batch, pl.DataFrame]]:
         """Each block's labels, and its features as rows of (field, index, value, row)."""
-        for numbers, lines in filled_lines(self.file, self._encoding):
+        for numbers, lines, done in filled_lines(self.file, self._encoding):
             text = pl.Series(lines, dtype=pl.Binary).cast(pl.String).str.strip_chars()
             first = text.str.extract(r"^[^ \t]+", 0)
             labels = first.set(first.str.contains(":", literal=True), None)
-            batch = Batch(labels.to_frame(LABEL), self.file.name, numbers)
+            batch = Batch(labels.to_frame(LABEL), self.file.name, numbers, done=done)
             bad = ~text.str.contains(LINE)
             if bad.any():
                 raise FwfmError(

@@ -22,9 +22,13 @@ FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 HARMLESS = r"^-([A-Za-z0-9_-]*|\d+(\.\d+)?([eE][-+]?\d+)?)$"  # an id or a negative number can call nothing
 
 
+def is_standard_output(out: str | os.PathLike[str]) -> bool:
+    return os.fspath(out) in ("-", "/dev/stdout")
+
+
 def write_frames(frames: Iterable[pl.DataFrame], out: str | os.PathLike[str]) -> None:
     """Writes at least one frame in the format that `out` ends in; "-" is CSV on standard output."""
-    if os.fspath(out) in ("-", "/dev/stdout"):
+    if is_standard_output(out):
         _write_csv(frames, sys.stdout.buffer, ",")
         return
     name = Path(out).name.lower()

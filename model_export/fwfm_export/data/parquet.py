@@ -56,13 +56,15 @@ class Parquet(Source):
         return pl.String() if dtype == pl.Binary else dtype
 
     def read(self, wanted: Wanted) -> Iterator[Batch]:
-        row = 1
+        read = 0
         with self._scan() as scan:
+            rows = max(scan.select(pl.len()).collect().item(), 1)
             chosen = scan.select(self._paths[name].alias(name) for name in wanted.columns)
             for frame in chosen.collect_batches(chunk_size=max(BATCH_CELLS // len(wanted.columns), 1)):
                 frame = pl.DataFrame({column.name: _without_binary(column.alias("")) for column in frame})
-                yield Batch(frame, self.file.name, np.arange(row, row + len(frame)), "row")
-                row += len(frame)
+                numbers = read + 1 + np.arange(len(frame))
+                read += len(frame)
+                yield Batch(frame, self.file.name, numbers, "row", read / rows)
 
     @contextmanager
     def _scan(self) -> Iterator[pl.LazyFrame]:

@@ -6,7 +6,6 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 
 import polars as pl
 
@@ -130,9 +129,17 @@ class Table:
         """
         by_name = {field.name: field for field in fields}
         spellings = [self._spellings(source, [*by_name, *names]) for source in self.sources]
-        return chain.from_iterable(
-            self._read(number, spelt, by_name, keep_empty) for number, spelt in enumerate(spellings)
-        )
+        sizes = [source.file.size for source in self.sources]
+        total = sum(sizes)
+
+        def every_batch() -> Iterator[Batch]:
+            passed = 0
+            for number, size in enumerate(sizes):
+                for batch in self._read(number, spellings[number], by_name, keep_empty):
+                    yield replace(batch, done=(passed + batch.done * size) / total)
+                passed += size
+
+        return every_batch()
 
     def _spellings(self, source: Source, names: Sequence[str]) -> Spellings:
         columns = _columns(source)

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,13 @@ LINE_END = re.compile(rb"\n|\r(?=[^\n])")
 MARKED = {codecs.BOM_UTF8: "UTF-8-SIG", codecs.BOM_UTF16_LE: "UTF-16", codecs.BOM_UTF16_BE: "UTF-16"}
 CURE = "name its encoding, as in --encoding cp1252, or save it as UTF-8"
 
-NumberedLines = tuple[NDArray[np.int64], list[bytes]]
+
+class Lines(NamedTuple):
+    """Some lines of a file, and the share of it that has been read with them."""
+
+    numbers: NDArray[np.int64]
+    texts: list[bytes]
+    done: float
 
 
 class Text:
@@ -32,6 +39,10 @@ class Text:
         self._encoding = next(marked, encoding or "UTF-8")
         self._decoder = codecs.getincrementaldecoder(self._encoding)()
         self._ahead = self._recoded(start, b"")
+
+    @property
+    def done(self) -> float:
+        return self._stream.done
 
     def read(self, size: int = 0) -> bytes:
         """`size` bytes and the rest of their last line. Empty at the end of the file."""
@@ -87,14 +98,14 @@ def open_text(file: File, encoding: str | None) -> Iterator[Text]:
         yield Text(data, encoding)
 
 
-def filled_lines(file: File, encoding: str | None) -> Iterator[NumberedLines]:
-    """Blocks of the lines that are not blank, with their numbers."""
+def filled_lines(file: File, encoding: str | None) -> Iterator[Lines]:
+    """Blocks of the lines that are not blank."""
     with open_text(file, encoding) as text:
         for first, block in text.blocks():
             lines = block.splitlines()
             kept = [index for index, line in enumerate(lines) if line and not line.isspace()]
             if kept:
-                yield first + np.array(kept), [lines[index] for index in kept]
+                yield Lines(first + np.array(kept), [lines[index] for index in kept], text.done)
 
 
 def _count_line_ends(block: bytes) -> int:

@@ -22,8 +22,8 @@ def with_edges(field: Field, log: ClickLog, part: Part, min_count: int) -> Field
         part = part.where(
             np.random.default_rng(0).random(len(part), np.float32) < NUMBERS_CONSULTED / len(part)
         )
-    chunks = log.spool.chunks([field.name], part.rows)
-    numbers = np.concatenate([numbers_of(columns[field.name].series()) for _, columns in chunks])
+    columns = (chunk.column(field.name) for chunk in log.spool.chunks(part.rows))
+    numbers = np.concatenate([numbers_of(column.distinct.lone_values())[column.codes] for column in columns])
     # Buckets share out the traffic, but how small one may be depends on what was really seen.
     weights = part.outcomes.weights * float(part.outcomes.logged.sum() / part.outcomes.weights.sum())
     known = np.isfinite(numbers)

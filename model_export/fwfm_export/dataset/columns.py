@@ -1,6 +1,5 @@
 """Makes fields of a log's columns, and finds the features that each is to have."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +15,8 @@ from fwfm_export.dataset.log import ClickLog, FeatureCounts, Part
 from fwfm_export.dataset.plan import Plan
 from fwfm_export.dataset.profile import Profile
 from fwfm_export.dataset.tally import RowAmounts
+from fwfm_export.progress import progress
+from fwfm_export.workers import in_parallel
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Column:
     def field(self) -> Field:
         return self.counts.field
 
+    @property
+    def is_usual(self) -> bool:
+        return self.field.kind == "categorical" and not self.field.is_list
+
     def summary(self) -> str:
         if self.field.transform == "buckets":
             text = f"numeric, {len(self.field.edges) + 1} buckets"
@@ -40,6 +45,15 @@ class Column:
         if self.field.null_tokens:
             text += f"; {' or '.join(self.field.null_tokens)} means missing"
         return text
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a first pass over a column has shown."""
+
+    decision: Field | str  # or the reason to leave it out
+    column: Column | None = None  # if that pass has counted its features too
+    read_again: bool = False
 
 
 def is_frequent(counts: FeatureCounts, min_count: int) -> NDArray[np.bool_]:
@@ -56,49 +70,54 @@ def frequent_features(counts: FeatureCounts, min_count: int) -> Column:
 
 def settle_columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> dict[str, Column | str]:
     """Each planned column, or the reason to leave it out. All of DATA decides kinds, and `train` the rest."""
-    settled: dict[str, Column | str] = {}
-    fields = dict(plan.fields)
-    read_again = False
-    for column in _profiles(log, plan, train):
-        decision = kinds.decide(column) if column.name in plan.guessed else kinds.as_category(column)
+    amounts = _profiled_amounts(log, train)
+
+    def judged(name: str) -> Verdict:
+        """One pass over a column serves both to decide its kind and to count its features in `train`."""
+        field = plan.fields[name]
+        if name not in plan.guessed and name not in plan.categorical:
+            return Verdict(field)
+        if name in log.spool.arrays:
+            field = field.model_copy(update={"is_list": True})
+        profile = Profile(log, field, log.tally(field, amounts, "; or name the column in --ignore"))
+        decision = kinds.decide(profile) if name in plan.guessed else kinds.as_category(profile)
         if isinstance(decision, str):
-            settled[column.name] = decision
-            del fields[column.name]
-        elif decision == column.field:  # its features have just been counted
-            settled[column.name] = frequent_features(log.counts_from(decision, column.tally), min_count)
-            fields[column.name] = decision
-        else:
-            fields[column.name] = decision
-            read_again |= _is_respelt_by_table(decision, column)
-    if read_again:
-        log.read(list(fields.values()))
+            return Verdict(decision)
+        if decision == field:
+            return Verdict(field, frequent_features(log.counts_from(field, profile.tally), min_count))
+        return Verdict(decision, read_again=_is_respelt_by_table(decision, profile))
 
-    for name, field in fields.items():
-        if name not in settled:
-            if field.transform == "buckets" and name not in plan.inherited:
-                field = with_edges(field, log, train, min_count)
-            settled[name] = frequent_features(log.count(field, train), min_count)
-    return {name: settled[name] for name in plan.fields}
+    def counted(verdict: Verdict) -> Column | str:
+        field = verdict.decision
+        if isinstance(field, str):
+            return field
+        if verdict.column:
+            return verdict.column
+        if field.transform == "buckets" and field.name not in plan.inherited:
+            field = with_edges(field, log, train, min_count)
+        return frequent_features(log.count(field, train), min_count)
+
+    with progress("finding features") as shown:
+        verdicts = list(shown.through(in_parallel(judged, plan.fields), len(plan.fields)))
+    if any(verdict.read_again for verdict in verdicts):
+        log.read([verdict.decision for verdict in verdicts if isinstance(verdict.decision, Field)])
+    with progress("counting features") as shown:
+        settled = shown.through(in_parallel(counted, verdicts), len(verdicts))
+        return dict(zip(plan.fields, settled, strict=True))
 
 
-def _profiles(log: ClickLog, plan: Plan, train: Part) -> Iterator[Profile]:
-    """One pass over a column serves both to decide its kind and to `count` its features in `train`."""
+def _profiled_amounts(log: ClickLog, train: Part) -> RowAmounts:
+    """What a `Profile` needs of every row, and its `count` of impressions in `train`."""
     outcomes = log.all.outcomes
     in_training = np.zeros(log.rows, train.outcomes.logged.dtype)
     in_training[train.rows] = train.outcomes.logged
-    amounts = RowAmounts(
+    return RowAmounts(
         log.all.rows,
         rows=np.ones(len(outcomes), np.uint8),
         clicked=outcomes.clicks > 0,
         logged=outcomes.logged,
         count=in_training[log.all.rows],
     )
-    for name, field in plan.fields.items():
-        if name in plan.guessed or name in plan.categorical:
-            if name in log.spool.arrays:
-                field = field.model_copy(update={"is_list": True})
-            tally = log.tally(field, amounts, "; or name the column in --ignore")
-            yield Profile(log, field, tally)
 
 
 def _is_respelt_by_table(field: Field, column: Profile) -> bool:

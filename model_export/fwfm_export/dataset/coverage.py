@@ -4,10 +4,15 @@ import logging
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fwfm.encoding.values import MISSING, fingerprints, members
 from fwfm.encoding.vocabulary import Vocabulary
-from fwfm_export.dataset.log import ClickLog, Part, encode
+from fwfm_export.dataset.encoding import encode_columns
+from fwfm_export.dataset.log import ClickLog, Part
+from fwfm_export.dataset.packed import PackedColumn
 from fwfm_export.dataset.rows import StoredExamples
+from fwfm_export.workers import in_parallel
 
 logger = logging.getLogger(__name__)
 
@@ -23,21 +28,33 @@ class Coverage:
 
 
 def measure_coverage(log: ClickLog, part: Part, vocabulary: Vocabulary) -> Coverage:
-    """The encoder counts rows, so rows of about equal weight are counted together."""
+    weights = part.outcomes.weights
+
+    def shares(place: int) -> NDArray[np.float64]:
+        totals = np.zeros(2)
+        for chunk in log.spool.chunks(part.rows):
+            column = chunk.column(names[place])
+            with chunk.locating(column):
+                flags = _null_and_missing(vocabulary, place, column.distinct)
+            totals += flags @ np.bincount(column.codes, weights[chunk.place])
+        totals /= weights.sum(dtype=np.float64)
+        return totals.clip(max=1)
+
     names = [field.name for field in vocabulary.fields]
-    totals = np.zeros((2, len(names)))
-    for place, columns in log.spool.chunks(names, part.rows):
-        weights = part.outcomes.weights[place].astype(np.float64)
-        bands = np.floor(np.log2(weights))
-        for band in np.unique(bands):
-            chosen = np.flatnonzero(bands == band)
-            cells = {name: column.take(chosen) for name, column in columns.items()}
-            counts = np.zeros(totals.shape, np.int64)
-            with log.spool.locating(part.rows[place][chosen]):
-                encode(vocabulary, cells, counts)
-            totals += counts * weights[chosen].mean()
-    null, missing = np.minimum(totals / part.outcomes.weights.sum(), 1).tolist()
+    null, missing = np.transpose(list(in_parallel(shares, range(len(names))))).tolist()
     return Coverage(dict(zip(names, null, strict=True)), dict(zip(names, missing, strict=True)))
+
+
+def _null_and_missing(vocabulary: Vocabulary, place: int, cells: PackedColumn) -> NDArray[np.bool_]:
+    """Two rows of flags for the cells of one field, as a server would count them."""
+    field = vocabulary.fields[place]
+    null_id = vocabulary.offsets[place]
+    encoded = encode_columns(vocabulary, {field.name: cells})
+    null = encoded.ids[:, 0] == null_id
+    if encoded.tails is not None:
+        null[encoded.tails.cells()[encoded.tails.ids != null_id]] = False
+    missing = members(field, cells).lengths == 0 if field.is_list else fingerprints(field, cells) == MISSING
+    return np.stack([null & ~missing, missing])
 
 
 def warn_of_nulls(coverage: Coverage, vocabulary: Vocabulary, train: StoredExamples) -> None:

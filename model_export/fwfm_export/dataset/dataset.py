@@ -21,6 +21,7 @@ from fwfm_export.dataset.merging import merged
 from fwfm_export.dataset.plan import Plan, make_plan
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.dataset.scratch import Scratch, open_scratch
+from fwfm_export.progress import progress
 from fwfm_export.training.options import Options
 
 logger = logging.getLogger(__name__)
@@ -71,7 +72,9 @@ def open_dataset(
         def stored(
             source: ClickLog, part: Part, shuffle: np.random.Generator | None = None
         ) -> StoredExamples:
-            return StoredExamples(scratch, source.examples(vocabulary, part), len(part), shuffle)
+            with progress("encoding") as shown:
+                examples = shown.through(source.examples(vocabulary, part), len(part), len)
+                return StoredExamples(scratch, examples, len(part), shuffle)
 
         valid_log = log if valid_table is None else _read_other(scratch, valid_table, log, vocabulary)
         valid_part = valid_log.all if held_out is None else held_out
@@ -162,8 +165,12 @@ def _columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> tuple[li
         if isinstance(column, str):
             left_out[name] = column
         else:
-            logger.info("  %s: %s", name, column.summary())
+            # The usual columns share one line, so that the others stand out.
+            logger.log(logging.DEBUG if column.is_usual else logging.INFO, "  %s: %s", name, column.summary())
             columns.append(column)
+    usual = [column.field.name for column in columns if column.is_usual]
+    if usual:
+        logger.info("  categorical: %s", ", ".join(usual))
     for name, reason in left_out.items():
         logger.info("  %s: left out, because %s", name, reason)
     if not columns:

@@ -1,8 +1,6 @@
 """A table of clicks, read once: it counts the features of any of its rows, and encodes them."""
 
-import logging
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,23 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwfm.bundle.manifest import Field, Manifest
-from fwfm.encoding.candidates import from_columns
-from fwfm.encoding.encoded import Encoded, Integers
 from fwfm.encoding.values import MISSING, features, fingerprints, members
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.outcomes import Outcomes
 from fwfm_export.data import Table
 from fwfm_export.data.outcomes import OutcomeColumns, OutcomeReader, find_outcome_columns, remembered
 from fwfm_export.dataset import times
+from fwfm_export.dataset.encoding import encode_chunk
+from fwfm_export.dataset.numbering import Keys, Numbering
 from fwfm_export.dataset.packed import PackedColumn
 from fwfm_export.dataset.scratch import Scratch, open_scratch
-from fwfm_export.dataset.spool import Rows, Spool
-from fwfm_export.dataset.tally import Keys, RowAmounts, Tally, tally_keys
+from fwfm_export.dataset.spool import Chunk, Rows, Spool
+from fwfm_export.dataset.tally import RowAmounts, Tallier, Tally
 from fwfm_export.examples import Examples
-
-logger = logging.getLogger(__name__)
-
-SECONDS_BETWEEN_NOTES = 10
+from fwfm_export.progress import progress
+from fwfm_export.workers import in_parallel
 
 
 @dataclass(frozen=True)
@@ -93,28 +89,31 @@ class ClickLog:
         self.spool = Spool(self._scratch, self.table, fields)
         reader = OutcomeReader(columns, self.table.options.sampled_at)
         moments = []
-        noted = time.monotonic()
-        for batch in self.table.batches(names, fields=[*fields, *columns.amounts]):
-            reader.add(batch)
-            self.spool.add(batch)
-            if self.time_column is not None:
-                moments.append(times.read_times(batch, self.time_column))
-            if time.monotonic() > noted + SECONDS_BETWEEN_NOTES:
-                noted = time.monotonic()
-                logger.info("read %s rows", f"{reader.rows:,}")
+        with progress("reading") as shown:
+            for batch in self.table.batches(names, fields=[*fields, *columns.amounts]):
+                reader.add(batch)
+                self.spool.add(batch)
+                if self.time_column is not None:
+                    moments.append(times.read_times(batch, self.time_column))
+                shown.reach(batch.done, f"{reader.rows:,} rows")
+            self.spool.flush()
         if moments:
             self.times = times.as_seconds(np.concatenate(moments))
         return reader.outcomes(self.table)
 
     def examples(self, vocabulary: Vocabulary, part: Part) -> Iterator[Examples]:
         """The part's rows in order, encoded as a request's are."""
-        for place, columns in self.spool.chunks([field.name for field in vocabulary.fields], part.rows):
-            with self.spool.locating(part.rows[place]):
-                encoded = encode(vocabulary, columns)
-            yield Examples(encoded, part.outcomes[place])
+
+        def encoded(chunk: Chunk) -> Examples:
+            return Examples(encode_chunk(vocabulary, chunk), part.outcomes[chunk.place])
+
+        return in_parallel(encoded, self.spool.chunks(part.rows))
 
     def count(self, field: Field, part: Part) -> FeatureCounts:
         return self.counts_from(field, self.tally(field, RowAmounts(part.rows, count=part.outcomes.logged)))
+
+    def count_all(self, fields: Sequence[Field], part: Part) -> list[FeatureCounts]:
+        return list(in_parallel(lambda field: self.count(field, part), fields))
 
     def counts_from(self, field: Field, tally: Tally) -> FeatureCounts:
         seen = tally.take(tally["count"] > 0).commonest_first("count")
@@ -122,36 +121,34 @@ class ClickLog:
 
     def tally(self, field: Field, amounts: RowAmounts, cure: str = "") -> Tally:
         """Each feature's sums of `amounts`. A member counts each time that a list has it."""
-        rows = amounts.rows
-
-        def pieces() -> Iterator[tuple[Keys, Rows]]:
-            for place, columns in self.spool.chunks([field.name], rows):
-                with self.spool.locating(rows[place], cure):
-                    keys, owners = _keys(field, columns[field.name])
-                yield keys, place.start + owners
-
-        return tally_keys(pieces(), amounts)
+        tallier = Tallier(amounts)
+        for chunk in self.spool.chunks(amounts.rows):
+            column = chunk.column(field.name)
+            with chunk.locating(column, cure):
+                keys, owners = _keys(field, column.distinct)
+            tallier.add(chunk, column, keys, owners)
+        return tallier.tally()
 
     def spell(self, field: Field, keys: Keys, first_rows: NDArray[np.int64]) -> list[str]:
         """The text of the features with these keys, each of which its row has."""
         filler = "" if field.fill is None else features(field, [field.fill])[0]
         found_keys = [np.array([_missing_key(field)])]
         texts = [filler]
-        for _, columns in self.spool.chunks([field.name], np.unique(first_rows)):
-            column = columns[field.name]
-            chunk_keys = members(field, column).keys if field.is_list else fingerprints(field, column)
-            wanted = np.flatnonzero(np.isin(chunk_keys, keys)) if field.is_list else np.arange(len(column))
-            spelt = features(field, column)
-            found_keys.append(chunk_keys[wanted])
-            texts += [spelt[place] for place in wanted.tolist()]
-        distinct, places = np.unique(np.concatenate(found_keys), return_index=True)
-        return [texts[place] for place in places[np.searchsorted(distinct, keys)].tolist()]
-
-
-def encode(
-    vocabulary: Vocabulary, columns: Mapping[str, PackedColumn], counts: Integers | None = None
-) -> Encoded:
-    return vocabulary.look_up(from_columns(columns, None, frozenset()), False, counts)
+        for chunk in self.spool.chunks(np.unique(first_rows)):
+            cells = chunk.column(field.name).distinct
+            spelt = features(field, cells)
+            if field.is_list:  # whose other members may be many
+                chunk_keys = members(field, cells).keys
+                wanted = np.flatnonzero(np.isin(chunk_keys, keys))
+                found_keys.append(chunk_keys[wanted])
+                texts += [spelt[place] for place in wanted.tolist()]
+            else:
+                found_keys.append(fingerprints(field, cells))
+                texts += spelt
+        numbering = Numbering()
+        _, firsts = numbering.number(np.concatenate(found_keys))
+        numbers, _ = numbering.number(keys)
+        return [texts[place] for place in firsts[numbers].tolist()]
 
 
 def _missing_key(field: Field) -> np.uint64:
@@ -159,15 +156,15 @@ def _missing_key(field: Field) -> np.uint64:
 
 
 def _keys(field: Field, column: PackedColumn) -> tuple[Keys, Rows]:
-    """The key of each value or member, and its row. A missing cell has one key."""
+    """The key of each value or member, and its cell. A missing cell has one key."""
     if not field.is_list:
         keys = fingerprints(field, column)
         keys[keys == MISSING] = _missing_key(field)
         return keys, np.arange(len(keys))
     found = members(field, column)
     empty = np.flatnonzero(found.lengths == 0)
-    keys = np.concatenate([found.keys, np.full(len(empty), _missing_key(field))])
-    return keys, np.concatenate([np.arange(len(column)).repeat(found.lengths), empty])
+    keys = np.insert(found.keys, found.lengths.cumsum()[empty], _missing_key(field))
+    return keys, np.arange(len(column)).repeat(np.maximum(found.lengths, 1))
 
 
 @contextmanager

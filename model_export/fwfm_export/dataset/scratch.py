@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, NamedTuple
@@ -17,16 +18,22 @@ class Extent(NamedTuple):
 
 
 class Scratch:
-    """A file that only grows, and is read anywhere."""
+    """A file that only grows, and is read anywhere. Any thread may use it."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
+        self._size = 0
+        self._growing = threading.Lock()
 
     def append(self, data: memoryview) -> Extent:
-        start, rest = self._file.tell(), data.cast("B")
+        with self._growing:
+            start = self._size
+            self._size += data.nbytes
+        data = data.cast("B")
+        written = 0
         try:
-            while rest:
-                rest = rest[self._file.write(rest) :]
+            while written < len(data):
+                written += os.pwrite(self._file.fileno(), data[written:], start + written)
         except OSError as error:
             raise FwfmError(
                 f"cannot keep the rows in {tempfile.gettempdir()} ({error.strerror}); "

@@ -1,20 +1,17 @@
 """Sums over the rows that share a feature."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fwfm.compiled import kernel, step
+from fwfm.compiled import threaded_kernel
+from fwfm.encoding.encoded import Ids
 from fwfm.outcomes import Amounts
-from fwfm_export.dataset.spool import Rows
-
-FIRST_CAPACITY = 1 << 12  # features; it doubles, and so stays a power of two
-EMPTY = -1
-
-Keys = NDArray[np.uint64]  # features' fingerprints
+from fwfm_export.dataset.numbering import Keys, Numbering
+from fwfm_export.dataset.packed import CodedColumn
+from fwfm_export.dataset.spool import Chunk, Rows
 
 
 @dataclass(frozen=True)
@@ -49,72 +46,46 @@ class RowAmounts:
         self.values = np.stack(list(amounts.values()), axis=1, dtype=np.float32, casting="unsafe")
 
 
-def tally_keys(pieces: Iterable[tuple[Keys, Rows]], amounts: RowAmounts) -> Tally:
-    """Features in the order of their first appearance. Memory grows with them, and not with the rows.
+class Tallier:
+    """Adds up `amounts` chunk by chunk. Memory grows with the features, and not with the rows."""
 
-    Each piece has keys, and for each key its place among the rows of `amounts`.
-    """
-    slots = np.zeros(0, np.int32)
-    keys = np.zeros(0, np.uint64)
-    firsts = np.zeros(0, np.int64)
-    sums = np.zeros((0, len(amounts.names)))
-    count = 0
-    for piece, places in pieces:
-        done = 0
-        while done < len(piece):
-            if count == len(keys):
-                more = max(count, FIRST_CAPACITY)
-                keys, firsts, sums = (_lengthened(each, more) for each in (keys, firsts, sums))
-                slots = _slots_of(keys, count)
-            done, count = _add(piece, places, amounts.values, done, slots, keys, firsts, sums, count)
-    named = {name: sums[:count, place].copy() for place, name in enumerate(amounts.names)}
-    return Tally(keys[:count], amounts.rows[firsts[:count]], named)
+    def __init__(self, amounts: RowAmounts) -> None:
+        self._amounts = amounts
+        self._numbering = Numbering()
+        self._first_rows = [np.zeros(0, np.int64)]
+        self._sums = np.zeros((0, len(amounts.names)))
 
+    def add(self, chunk: Chunk, column: CodedColumn, keys: Keys, owners: Rows) -> None:
+        """`keys` are the features of the column's distinct cells, and `owners` says whose each is."""
+        numbers, firsts = self._numbering.number(keys)
+        self._first_rows.append(chunk.rows[column.firsts[owners[firsts]]])
+        if self._numbering.count > len(self._sums):
+            self._sums = np.pad(self._sums, ((0, self._numbering.count), (0, 0)))
+        amounts = self._amounts.values[chunk.place]
+        _add(self._sums, numbers, owners, amounts, column.codes, len(column.distinct))
 
-def _lengthened(array: NDArray[Any], more: int) -> NDArray[Any]:
-    return np.concatenate([array, np.zeros((more, *array.shape[1:]), array.dtype)])
-
-
-@step
-def _slot(key: np.uint64, slots: NDArray[np.int32], keys: Keys) -> int:
-    """Where an open-addressed table has the index of `key` within `keys`, or would have."""
-    mask = len(slots) - 1
-    slot = np.int64(key) & mask
-    while slots[slot] != EMPTY and keys[slots[slot]] != key:
-        slot = (slot + 1) & mask
-    return int(slot)
+    def tally(self) -> Tally:
+        """Features in the order of their first appearance."""
+        sums = self._sums[: self._numbering.count].T.copy()
+        named = dict(zip(self._amounts.names, sums, strict=True))
+        return Tally(self._numbering.keys, np.concatenate(self._first_rows), named)
 
 
-@kernel
-def _slots_of(keys: Keys, count: int) -> NDArray[np.int32]:
-    slots = np.full(2 * len(keys), EMPTY, np.int32)
-    for index in range(count):
-        slots[_slot(keys[index], slots, keys)] = index
-    return slots
-
-
-@kernel
+@threaded_kernel
 def _add(
-    piece: Keys,
-    places: Rows,
-    amounts: NDArray[np.float32],
-    start: int,
-    slots: NDArray[np.int32],
-    keys: Keys,
-    firsts: Rows,
     sums: NDArray[np.float64],
-    count: int,
-) -> tuple[int, int]:
-    """Adds `piece` from `start` on, until `keys` is full. Gives where it stopped, and the new `count`."""
-    for at in range(start, len(piece)):
-        slot = _slot(piece[at], slots, keys)
-        if slots[slot] == EMPTY:
-            if count == len(keys):
-                return at, count
-            slots[slot] = count
-            keys[count] = piece[at]
-            firsts[count] = places[at]
-            count += 1
-        for amount in range(amounts.shape[1]):
-            sums[slots[slot], amount] += amounts[places[at], amount]
-    return len(piece), count
+    numbers: Ids,
+    owners: Rows,
+    amounts: NDArray[np.float32],
+    codes: Ids,
+    cells: int,
+) -> None:
+    """Adds each row's amounts to its cell, and then each cell's to its features."""
+    width = amounts.shape[1]
+    by_cell = np.zeros((cells, width))
+    for row, code in enumerate(codes):
+        for amount in range(width):
+            by_cell[code, amount] += amounts[row, amount]
+    for place, number in enumerate(numbers):
+        for amount in range(width):
+            sums[number, amount] += by_cell[owners[place], amount]

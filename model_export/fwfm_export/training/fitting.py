@@ -60,7 +60,7 @@ def finish(fitted: Fitted, dataset: Dataset) -> Checkpoint:
     """With the held-out rows learnt too, and with the level of the latest rows if they have times."""
     checkpoint = fitted.checkpoint
     if dataset.held_out is not None:
-        log.info("learning the %s validation rows too", f"{len(dataset.held_out):,}")
+        log.debug("learning the %s validation rows too", f"{len(dataset.held_out):,}")
         if checkpoint.options.hashes_ids:
             checkpoint = _trained_again(fitted, dataset)
         else:
@@ -99,7 +99,7 @@ def _checkpoint(dataset: Dataset, attempt: Attempt, nulls: NullRows, options: Op
 
 
 def _with_held_out(checkpoint: Checkpoint, source: ClickLog, held_out: Part) -> Checkpoint:
-    counts = [source.count(field, held_out) for field in checkpoint.vocabulary.fields]
+    counts = source.count_all(checkpoint.vocabulary.fields, held_out)
     checkpoint = grow(checkpoint, counts, ageing=0).checkpoint
     held_out = merged(source, checkpoint.vocabulary, held_out)
     with open_scratch() as scratch:
@@ -132,7 +132,7 @@ def _trained_again(fitted: Fitted, dataset: Dataset) -> Checkpoint:
     options = fitted.checkpoint.options.model_copy(update={"epochs": math.ceil(best_epoch)})
     random = np.random.default_rng(options.seed)
     part = source.all.having(source.all.outcomes.thinned(options.downsample, random))
-    counts = [source.count(field, part) for field in dataset.vocabulary.fields]
+    counts = source.count_all(dataset.vocabulary.fields, part)
     features = [frequent_features(each, dataset.min_count).features for each in counts]
     vocabulary = Vocabulary.build(dataset.vocabulary.fields, features)
     part = merged(source, vocabulary, by_recency(source, part))

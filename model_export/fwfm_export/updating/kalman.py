@@ -16,6 +16,7 @@ from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.examples import Examples
 from fwfm_export.networks.base import Network
 from fwfm_export.networks.cells import Cells
+from fwfm_export.progress import progress
 from fwfm_export.training.checkpoint import Checkpoint
 from fwfm_export.training.loss import Figures, Loss
 
@@ -133,8 +134,9 @@ class Filter:
 
     def learn(self, stored: StoredExamples, shift: float) -> None:
         """`shift` is added to every logit, so that the features are not blamed for the level."""
-        for batch in _batches(stored, self._checkpoint.options.seed):
-            self._step(batch, shift)
+        with progress("learning") as shown:
+            for batch in shown.through(_batches(stored, self._checkpoint.options.seed), len(stored), len):
+                self._step(batch, shift)
         by_field = torch.split(self._coordinates, list(self._checkpoint.vocabulary.sizes))
         changes = [each @ basis for each, basis in zip(by_field, self._geometry.bases, strict=True)]
         _add_to_tables(self._checkpoint.network, torch.cat(changes))

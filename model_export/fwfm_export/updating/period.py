@@ -51,7 +51,7 @@ class Period:
 def learn_period(old: Checkpoint, log: ClickLog) -> Period:
     """`old` is left as it is. `log` loses any wild spell, and its times if they are all the same."""
     ageing = _ageing(float(log.all.outcomes.logged.sum()), old.memory.impressions)
-    growth = grow(old, [log.count(field, log.all) for field in old.vocabulary.fields], ageing)
+    growth = grow(old, log.count_all(old.vocabulary.fields, log.all), ageing)
     checkpoint = growth.checkpoint
     if log.times is not None and not np.ptp(log.times):
         log.times = None

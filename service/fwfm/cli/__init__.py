@@ -10,7 +10,8 @@ from importlib import import_module
 
 from fwfm.errors import FwfmError
 
-TRAIN_EXTRA = {"jinja2", "onnx", "polars", "scipy", "threadpoolctl", "torch", "xopen", "yaml"}
+TRAIN_EXTRA = {"jinja2", "onnx", "polars", "scipy", "threadpoolctl", "torch", "tqdm", "xopen", "yaml"}
+WITH_VERBOSE = ("train", "update", "compare", "score", "evaluate", "report")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -20,14 +21,17 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in ("serve", "train", "importing", "score", "report", "folder", "catalogue"):
         import_module(f"fwfm.cli.{name}").register(commands)
+    for name in WITH_VERBOSE:
+        commands.choices[name].add_argument("-v", "--verbose", action="store_true", help="log every detail")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     args = build_parser().parse_args(argv)
+    verbose = vars(args).pop("verbose", False)
     logging.basicConfig(format="%(message)s")
     for package in ("fwfm", "fwfm_export"):
-        logging.getLogger(package).setLevel(logging.INFO)
+        logging.getLogger(package).setLevel(logging.DEBUG if verbose else logging.INFO)
     try:
         args.run(args)
         sys.stdout.flush()
