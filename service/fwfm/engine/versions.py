@@ -47,8 +47,7 @@ class Version:
 
     def encode(self, candidates: Candidates) -> Encoded:
         encoded = self.model.encode(candidates, self.field_counts)
-        if not candidates.is_for_several_models:
-            candidates.cells = ()  # freed while they are still in the processor's cache
+        candidates.cells = ()  # freed while still in the processor's cache; a further model takes `packed`
         return encoded
 
     def score(self, batch: list[Encoded]) -> Floats:
