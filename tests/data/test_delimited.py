@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from fwfm.errors import FwfmError
 from fwfm_export.data import DataOptions, files, open_table, text
+from fwfm_export.workers import working
 
 CLEAN = 'click,site,user_id,price\n1,nba.com,007,1.5\n0,"café, ""bar""",NA,\n0,,9,1234.25\n'
 NAMES = ["click", "site", "user_id", "price"]
@@ -209,7 +210,7 @@ def test_any_cells_survive_with_their_lines_wherever_blocks_end(
     records = [saved([row], delimiter=separator, quoting=quoting) for row in [("a", "n", "b"), *rows]]
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes("".join(records).encode())
-    with mock.patch.object(files, "BLOCK", block):
+    with mock.patch.object(files, "BLOCK", block), working(1 + block % 2):
         batches = list(open_table(path).batches(["a", "n", "b"]))
     assert [tuple(cell or "" for cell in row) for batch in batches for row in batch.frame.rows()] == rows
     lines = [1 + len("".join(records[:row]).encode().splitlines()) for row in range(1, len(records))]

@@ -7,7 +7,7 @@ blocks that are shown to be regular; the csv module gets the others, and names t
 import csv
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from fwfm_export.data.options import DataOptions
 from fwfm_export.data.share import Share
 from fwfm_export.data.source import Source, Wanted
 from fwfm_export.data.text import Text, open_text
+from fwfm_export.workers import in_parallel
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,13 @@ class Parsed(NamedTuple):
     frame: pl.DataFrame
     lines: NDArray[np.int64]
     empty: list[int]  # rows that hold nothing but separators
+
+
+class Unquoted(NamedTuple):
+    """A block with no quote, whose rows must end within it."""
+
+    line: int
+    block: bytes
 
 
 class Records(NamedTuple):
@@ -67,8 +75,7 @@ class Delimited(Source):
         with open_text(self.file, self._encoding) as text:
             for _ in range(1, self.layout.data_line):
                 text.read()
-            for line, block in text.blocks():
-                frame, lines, empty = self._parse(block, line, cells, text, wanted.share)
+            for frame, lines, empty in self._parsed_blocks(text, cells, wanted.share):
                 empty_lines += lines[empty[:1]].tolist()
                 empty_rows += len(empty)
                 if empty and not wanted.keep_empty:
@@ -84,16 +91,27 @@ class Delimited(Source):
                 "%s: %d empty row(s) %s, from line %d", self.file.name, empty_rows, fate, empty_lines[0]
             )
 
-    def _parse(
-        self, block: bytes, line: int, cells: dict[str, int], text: Text, share: Share | None
-    ) -> Parsed:
-        if b'"' not in block:
-            return self._parse_regular(block, line, cells, share) or self._parse_any(block, line, cells, text)
+    def _parsed_blocks(self, text: Text, cells: dict[str, int], share: Share | None) -> Iterator[Parsed]:
+        """Workers take the unquoted blocks. A quoted value may run on, and so move the next block's start."""
+
+        def blocks() -> Iterator[Parsed | Unquoted]:
+            for line, block in text.blocks():
+                yield self._parse_quoted(block, line, cells, text) if b'"' in block else Unquoted(line, block)
+
+        def parsed(item: Parsed | Unquoted) -> Parsed:
+            if isinstance(item, Parsed):
+                return item
+            line, block = item
+            return self._parse_regular(block, line, cells, share) or self._parse_any(block, line, cells, ())
+
+        return in_parallel(parsed, blocks())
+
+    def _parse_quoted(self, block: bytes, line: int, cells: dict[str, int], text: Text) -> Parsed:
         parsed = self._parse_regular(block, line, cells)
         if parsed is None and b'\\"' in block:
             block = _with_doubled_quotes(block, self.layout.separator)
             parsed = self._parse_regular(block, line, cells)
-        parsed = parsed or self._parse_any(block, line, cells, text)
+        parsed = parsed or self._parse_any(block, line, cells, iter(text.read, b""))
         one_line_each = block.endswith(b"\n") and len(parsed.lines) == text.line - line
         if not one_line_each:
             self._refuse_swallowed_rows(block, line, parsed.lines)
@@ -121,7 +139,7 @@ class Delimited(Source):
             separator=separator,
             columns=sorted(cells.values()),
             infer_schema=False,
-            null_values="" if b'"' in block else None,  # for "" alone, and slow
+            null_values="" if b'"' in block else None,  # only a quoted "" needs it, and it is slow
         ).select(pl.col(str(cell)).alias(name) for name, cell in cells.items())
         if self.layout.padded:
             frame = frame.select(pl.all().str.strip_chars_start(" ").replace("", None))
@@ -130,10 +148,10 @@ class Delimited(Source):
         empty = [row for row in suspects.tolist() if not block[starts[row] : ends[row]].strip(filler)]
         return Parsed(frame, line + lines, empty)
 
-    def _parse_any(self, block: bytes, line: int, cells: dict[str, int], text: Text) -> Parsed:
+    def _parse_any(self, block: bytes, line: int, cells: dict[str, int], later: Iterable[bytes]) -> Parsed:
+        """`later` has the lines after the block, for a quoted value that runs on."""
         own = block.splitlines(keepends=True)
-        # A quoted value may run on past the block's end.
-        source = map(bytes.decode, chain(own, iter(text.read, b"")))
+        source = map(bytes.decode, chain(own, later))
         layout, width = self.layout, len(self.layout.names)
         reader = csv.reader(source, delimiter=layout.separator, skipinitialspace=layout.padded, strict=True)
         rows: list[list[str]] = []
