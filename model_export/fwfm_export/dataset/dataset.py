@@ -11,9 +11,10 @@ import numpy as np
 from fwfm.bundle.manifest import Field, Manifest
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.errors import FwfmError
+from fwfm_export import processes
 from fwfm_export.data import Paths, Table, open_table
 from fwfm_export.data.outcomes import find_outcome_columns
-from fwfm_export.dataset import split
+from fwfm_export.dataset import shares, split
 from fwfm_export.dataset.columns import Column, settle_columns
 from fwfm_export.dataset.coverage import Coverage, measure_coverage, warn_of_nulls
 from fwfm_export.dataset.log import ClickLog, FeatureCounts, Part
@@ -31,7 +32,10 @@ RECENCY = 4.0
 
 @dataclass(frozen=True)
 class Dataset:
-    """The examples that train, stop and test a model, and the log that more can be made from."""
+    """The examples that train, stop and test a model, and the log that more can be made from.
+
+    Under torchrun the rows are this process's share, but the first has everyone's in `valid`.
+    """
 
     log: ClickLog  # DATA
     train_part: Part
@@ -53,16 +57,22 @@ def open_dataset(
     table = open_table(data, options)
     # These are opened first, so that a mistyped name shows before the long read.
     valid_table = _open_other(valid, options)
-    test_table = _open_other(test, options)
+    test_table = _open_other(test if processes.is_first() else None, options)
     plan = make_plan(table, options, like)
     random = np.random.default_rng(options.seed)
+    if processes.count() > 1:
+        table = table.share(processes.rank(), processes.count())
+        logger.info("each of %d processes holds a share of the rows; here is the first's", processes.count())
 
     with open_scratch() as scratch:
         log = ClickLog(scratch, table, list(plan.fields.values()), plan.outcome_columns, plan.time_column)
         train_part, held_out = _parts(log, valid_table, options.downsample, random)
+        impressions = processes.total(train_part.outcomes.logged.sum())
         # 2 for small logs, and near the paper's 20 for its 27 million rows.
-        min_count = options.min_count or max(round(math.sqrt(train_part.outcomes.logged.sum()) / 300), 2)
+        min_count = options.min_count or max(round(math.sqrt(impressions) / 300), 2)
         columns, ignored = _columns(log, plan, train_part, min_count)
+        if processes.count() > 1:
+            columns = shares.agreed_columns(log, train_part, columns, min_count)
         fields = _marked_linear_only([each.field for each in columns], options.linear_only, table)
         vocabulary = Vocabulary.build(fields, [each.features for each in columns])
         logger.info(
@@ -82,6 +92,10 @@ def open_dataset(
         train = stored(log, merged(log, vocabulary, by_recency(log, train_part)), random)
         coverage = measure_coverage(valid_log, valid_part, vocabulary)
         warn_of_nulls(coverage, vocabulary, train)
+        if held_out is None or processes.count() == 1:
+            validation = stored(valid_log, valid_part)
+        else:
+            validation = shares.all_held_out(scratch, log.examples(vocabulary, held_out), len(held_out))
         yield Dataset(
             log=log,
             train_part=train_part,
@@ -91,7 +105,7 @@ def open_dataset(
             ignored=ignored,
             min_count=min_count,
             train=train,
-            valid=stored(valid_log, valid_part),
+            valid=validation,
             test=test_log,
             coverage=coverage,
         )

@@ -4,6 +4,7 @@ import numpy as np
 
 from fwfm.errors import FwfmError
 from fwfm.outcomes import Outcomes
+from fwfm_export import processes
 from fwfm_export.dataset.log import ClickLog, Part
 
 HELD_OUT = 0.1
@@ -29,7 +30,8 @@ def hold_out(log: ClickLog, random: np.random.Generator) -> tuple[Part, Part]:
     """The log's part for training, and that for validation: the latest if it has times, else a random one."""
     whole = log.all
     if log.times is None:
-        rest, held = whole.outcomes.split(min(HELD_OUT, MOST_HELD_OUT / len(whole)), random)
+        share = min(HELD_OUT, MOST_HELD_OUT / processes.count() / len(whole))
+        rest, held = whole.outcomes.split(share, random)
         return whole.having(rest), whole.having(held)
 
     times = log.times[whole.rows]

@@ -9,6 +9,7 @@ from fwfm.bundle.manifest import Metrics
 from fwfm.encoding.encoded import Encoded
 from fwfm.metrics import measure
 from fwfm.outcomes import Amounts, Outcomes
+from fwfm_export import processes
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.examples import Examples
 from fwfm_export.networks.base import Network
@@ -37,7 +38,7 @@ def calibrate(network: Network, slope: float, train: StoredExamples) -> Figures:
     for name, power in network.powers().items():
         weights[name].mul_(slope**power)
     logits = stored_logits(network, train)
-    shift = fit_shift(logits, train.outcomes)
+    shift = processes.total(fit_shift(logits, train.outcomes)) / processes.count()  # their shares are alike
     network.bias.add_(shift)
     return logits + shift
 

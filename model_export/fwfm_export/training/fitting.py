@@ -5,8 +5,10 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from fwfm.encoding.vocabulary import Vocabulary
+from fwfm_export import processes
 from fwfm_export.dataset.columns import frequent_features
 from fwfm_export.dataset.dataset import Dataset, by_recency
 from fwfm_export.dataset.log import ClickLog, Part
@@ -39,6 +41,8 @@ class Fitted:
     checkpoint: Checkpoint
     attempt: Attempt
     validation: Validation
+    rows: int  # that trained it, in all processes
+    click_rate: float  # likewise
 
 
 def fit(dataset: Dataset, options: Options) -> Fitted:
@@ -53,7 +57,14 @@ def fit(dataset: Dataset, options: Options) -> Fitted:
     }
     checkpoint = _checkpoint(dataset, attempt, nulls, options.model_copy(update=settled))
     probabilities = sigmoid(stored_logits(checkpoint.network, dataset.valid))
-    return Fitted(checkpoint, attempt, Validation(dataset.valid.outcomes, probabilities))
+    outcomes = dataset.train.outcomes
+    return Fitted(
+        checkpoint,
+        attempt,
+        Validation(dataset.valid.outcomes, probabilities),
+        rows=round(processes.total(len(outcomes))),
+        click_rate=processes.total(outcomes.clicks.sum()) / processes.total(outcomes.weights.sum()),
+    )
 
 
 def finish(fitted: Fitted, dataset: Dataset) -> Checkpoint:
@@ -61,7 +72,9 @@ def finish(fitted: Fitted, dataset: Dataset) -> Checkpoint:
     checkpoint = fitted.checkpoint
     if dataset.held_out is not None:
         log.debug("learning the %s validation rows too", f"{len(dataset.held_out):,}")
-        if checkpoint.options.hashes_ids:
+        if processes.count() > 1:
+            checkpoint = _with_gathered(checkpoint, dataset.valid)
+        elif checkpoint.options.hashes_ids:
             checkpoint = _trained_again(fitted, dataset)
         else:
             checkpoint = _with_held_out(checkpoint, dataset.log, dataset.held_out)
@@ -83,17 +96,20 @@ def _checkpoint(dataset: Dataset, attempt: Attempt, nulls: NullRows, options: Op
         * attempt.gains.get(name, 1) ** 2
         for name, table in network.tables.items()
     ]
+    evidence = sum_by_feature(train, curvature, 2, vocabulary.size)
+    processes.add_up(torch.from_numpy(evidence))
     sightings, waiting = first_sightings(vocabulary, dataset.counts)
     return Checkpoint(
         network=network.move_to("cpu"),
         vocabulary=vocabulary,
         options=options,
-        evidence=sum_by_feature(train, curvature, 2, vocabulary.size),
+        evidence=evidence,
         variances=np.hstack(variances) / max(attempt.l2, 1),
         sightings=sightings,
         waiting=waiting,
         memory=Memory(
-            impressions=dataset.log.all.outcomes.logged.sum(), level_variance=1 / (curvature.sum() + 1)
+            impressions=processes.total(dataset.log.all.outcomes.logged.sum()),
+            level_variance=1 / (processes.total(curvature.sum()) + 1),
         ),
     )
 
@@ -110,6 +126,13 @@ def _with_held_out(checkpoint: Checkpoint, source: ClickLog, held_out: Part) -> 
         learn(checkpoint, score_rows(checkpoint, stored))
     if source.times is None:
         _level_by_all_rows(checkpoint, source)
+    return checkpoint
+
+
+def _with_gathered(checkpoint: Checkpoint, held_out: StoredExamples) -> Checkpoint:
+    """Under torchrun the held-out rows come encoded, so they add no features. A hashed model leaves them out."""
+    if not checkpoint.options.hashes_ids:
+        learn(checkpoint, score_rows(checkpoint, held_out))
     return checkpoint
 
 

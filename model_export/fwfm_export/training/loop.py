@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 import torch
 
 from fwfm.errors import FwfmError
+from fwfm_export import processes
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.networks.base import Network
 from fwfm_export.training.feed import Feed
 from fwfm_export.training.loss import Figures
 from fwfm_export.training.options import Options
+from fwfm_export.training.replicas import Replicas
 from fwfm_export.training.step import Learner
 from fwfm_export.training.stopping import Judge
 
@@ -50,17 +52,19 @@ def run_epochs(
     attempt: Attempt, learner: Learner, train: StoredExamples, judge: Judge, options: Options
 ) -> None:
     passes = _passes_per_epoch(train, learner.batch_size)
-    epoch_steps = passes * train.batch_count(learner.batch_size)
+    epoch_steps = max(processes.from_each(passes * train.batch_count(learner.batch_size)))
+    checks = max(processes.from_each(math.ceil(passes * len(train) / ROWS_PER_CHECK)))  # in an epoch
     last_step = options.epochs * epoch_steps
-    check_steps = math.ceil(epoch_steps / math.ceil(passes * len(train) / ROWS_PER_CHECK))
+    check_steps = math.ceil(epoch_steps / checks)
     feed = Feed(train, learner.batch_size, options.seed)
+    replicas = Replicas(learner) if processes.count() > 1 else None
     seconds = 0.0
     try:
         while learner.steps < last_step and not judge.has_stalled(attempt.losses, check_steps, epoch_steps):
             started = time.perf_counter()
-            train_loss = _take_steps(learner, feed, min(check_steps, last_step - learner.steps))
+            train_loss = _take_steps(learner, replicas, feed, min(check_steps, last_step - learner.steps))
             seconds += time.perf_counter() - started
-            attempt.rows_per_second = learner.rows_seen / seconds
+            attempt.rows_per_second = learner.rows_seen * processes.count() / seconds
             if not train_loss < DIVERGED:
                 raise _divergence(train_loss, options)
             _check(attempt, learner.averaged, judge, learner.steps / epoch_steps, train_loss)
@@ -73,15 +77,16 @@ def run_epochs(
         raise _divergence(attempt.losses[-1], options)
 
 
-def _take_steps(learner: Learner, feed: Feed, steps: int) -> float:
+def _take_steps(learner: Learner, replicas: Replicas | None, feed: Feed, steps: int) -> float:
     """Gives their mean loss."""
     loss = 0.0
     impressions = learner.impressions_seen
     snapshot_steps = math.ceil(steps / SNAPSHOTS_PER_CHECK)
     for start in range(0, steps, snapshot_steps):
-        loss += learner.learn(feed.spans(min(snapshot_steps, steps - start)))
+        taken = min(snapshot_steps, steps - start)
+        loss += replicas.learn(feed, taken) if replicas else learner.learn(feed.spans(taken))
         learner.add_to_average()
-    return loss / (learner.impressions_seen - impressions)
+    return processes.total(loss) / processes.total(learner.impressions_seen - impressions)
 
 
 def _check(attempt: Attempt, averaged: Network, judge: Judge, epoch: float, train_loss: float) -> None:
@@ -114,5 +119,7 @@ def _divergence(loss: float, options: Options) -> FwfmError:
 
 
 def require_device(options: Options) -> None:
+    if options.device == "cuda" and processes.launched_count() > 1:
+        raise FwfmError("under torchrun, training runs on CPUs only; use --device cpu, or one process")
     if options.device == "cuda" and not torch.cuda.is_available():
         raise FwfmError("--device cuda needs a GPU and a CUDA build of torch; use --device cpu")

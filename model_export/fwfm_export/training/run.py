@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,14 @@ from typing import Any
 from fwfm.bundle.files import read_manifest
 from fwfm.bundle.manifest import Manifest, Metrics, Training
 from fwfm.metrics import measure
+from fwfm_export import processes
 from fwfm_export.data import Paths
 from fwfm_export.dataset.dataset import Dataset, open_dataset
 from fwfm_export.evaluation import no_better_than_base_rate
 from fwfm_export.export import refuse_existing
 from fwfm_export.training import lineage
 from fwfm_export.training.checkpoint import Checkpoint, OtherColumns
-from fwfm_export.training.fitting import finish, fit
+from fwfm_export.training.fitting import Fitted, finish, fit
 from fwfm_export.training.loop import require_device
 from fwfm_export.training.loss import sigmoid
 from fwfm_export.training.models import with_groups_resolved
@@ -51,29 +53,45 @@ def train(
     """Trains on the click log `data` and writes the bundle `out`.
 
     `options` are the command's, with underscores: `numeric=["price"]`, `groups={"ad": ["ad", "brand"]}`.
+    Under torchrun every process calls this and gets the result, and the first writes the bundle.
     """
     refuse_existing(out)
     earlier = None if like is None else read_manifest(Path(like))
     chosen = read_options(options, earlier)
     require_device(chosen)
     with (
+        processes.joining(),
         training_threads(chosen.workers),
         open_dataset(data, valid, test, chosen, earlier) as dataset,
-        without_denormals(),
     ):
-        files = lineage.fingerprints(dataset.log.table)
-        fitted = fit(dataset, with_groups_resolved(chosen, dataset))
-        attempt, checkpoint = fitted.attempt, fitted.checkpoint
-        try:
-            if not attempt.interrupted:
+        files = lineage.fingerprints(dataset.log.table) if processes.is_first() else []
+        with without_denormals():
+            fitted = fit(dataset, with_groups_resolved(chosen, dataset))
+        if processes.is_first():
+            return processes.from_first(_finish_and_write(fitted, dataset, files, earlier, out))
+        processes.wait_for_all()
+        return processes.from_first(None)
+
+
+def _finish_and_write(
+    fitted: Fitted,
+    dataset: Dataset,
+    files: Sequence[lineage.Fingerprint],
+    earlier: Manifest | None,
+    out: str | Path,
+) -> Trained:
+    attempt, checkpoint = fitted.attempt, fitted.checkpoint
+    try:
+        if not attempt.interrupted:
+            with without_denormals():
                 checkpoint = finish(fitted, dataset)
-        except KeyboardInterrupt:
-            attempt.interrupted = True
-        reference = _as_finished(fitted.validation, checkpoint, dataset).reference(dataset.coverage)
-        test_metrics = None
-        if dataset.test is not None:
-            tested = dataset.test.all
-            test_metrics = measure(tested.outcomes, sigmoid(checkpoint.logits(dataset.test, tested)))
+    except KeyboardInterrupt:
+        attempt.interrupted = True
+    reference = _as_finished(fitted.validation, checkpoint, dataset).reference(dataset.coverage)
+    test_metrics = None
+    if dataset.test is not None:
+        tested = dataset.test.all
+        test_metrics = measure(tested.outcomes, sigmoid(checkpoint.logits(dataset.test, tested)))
     if attempt.interrupted:
         log.warning("interrupted: keeping the best model so far, marked so that `publish` refuses it")
     elif dataset.log.times is None or dataset.held_out is None:
@@ -83,7 +101,7 @@ def train(
     roles = source.outcome_columns
     ignored = tuple(dict.fromkeys([*dataset.ignored, *(earlier.ignored if earlier else ())]))
     training = Training(
-        rows=len(dataset.train),
+        rows=fitted.rows,
         parameters=checkpoint.network.parameter_count(),
         epochs=attempt.epochs,
         test=test_metrics,
@@ -91,11 +109,12 @@ def train(
         options=checkpoint.options.kept() | {"label": roles.label},
         history=attempt.history,
         interrupted=attempt.interrupted,
-        click_rate=dataset.train.outcomes.click_rate,
+        click_rate=fitted.click_rate,
         learnt_files=lineage.remembered((), files),
         **fitted.validation.record(),
     )
     columns = OtherColumns(roles.label, roles.weight, roles.impressions, source.time_column, ignored)
+    processes.wait_for_all()  # a job that has lost a process writes nothing
     manifest = checkpoint.export(out, columns, training)
     log.info("wrote %s, version %s", out, manifest.version)
     assert training.valid

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 
+from fwfm_export import processes
 from fwfm_export.dataset.dataset import Dataset
 from fwfm_export.training.loop import Attempt, run_epochs
 from fwfm_export.training.models import Unsuitable, build_network
@@ -46,7 +47,7 @@ class Search:
             if self._may_gain_from_larger_vectors():
                 self._try_larger_vectors()
         except KeyboardInterrupt:
-            if not self._attempts:
+            if not self._attempts or processes.count() > 1:  # the others are elsewhere in their exchanges
                 raise
             interrupted = True
         best = self._best()
@@ -61,7 +62,7 @@ class Search:
         log.info("training with --l2 %g --dim %d", l2, dim)
         dataset = self._dataset
         options = self._options.model_copy(update={"dim": dim})
-        network = build_network(dataset.vocabulary, options, len(dataset.train))
+        network = build_network(dataset.vocabulary, options, round(processes.total(len(dataset.train))))
         kind = QuickLearner if has_quick_step(network, options.device) else Learner
         learner = kind(network, dataset.vocabulary, dataset.train, self._nulls, options, l2)
         attempt = Attempt(l2, dim, learner.batch_size, learner.averaged)
@@ -96,8 +97,9 @@ class Search:
             return
         yield USUAL_L2
         train = self._dataset.train
-        rarer_class = min(train.outcomes.logged_clicks.sum(), train.outcomes.logged_non_clicks.sum())
-        if rarer_class <= SEARCHED_CLASS and train.values <= SEARCHED_VALUES:
+        clicks = processes.total(train.outcomes.logged_clicks.sum())
+        non_clicks = processes.total(train.outcomes.logged_non_clicks.sum())
+        if min(clicks, non_clicks) <= SEARCHED_CLASS and processes.total(train.values) <= SEARCHED_VALUES:
             usual = self._attempts[0]
             factor = L2_FACTOR if usual.slope < OVERCONFIDENT else 1 / L2_FACTOR
             yield USUAL_L2 * factor

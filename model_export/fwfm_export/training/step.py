@@ -11,6 +11,7 @@ from torch import Tensor
 from fwfm.compiled import kernel
 from fwfm.encoding.encoded import Integers
 from fwfm.encoding.vocabulary import Vocabulary
+from fwfm_export import processes
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.examples import Examples
 from fwfm_export.networks.base import Network
@@ -40,17 +41,20 @@ class Learner:
     ) -> None:
         self.steps = 0
         self.rows_seen = 0
-        self.batch_size = options.batch_size or _batch_size(len(train), network, options.device)
+        self.batch_size: int = options.batch_size or processes.from_first(
+            _batch_size(len(train), network, options.device)
+        )
         self.impressions_seen = 0.0
         self._rows = len(train)
+        self.all_rows = processes.total(len(train))
         self._nulls = nulls
         self._loss = Loss.of(train.outcomes)
         self._device = options.device
-        self._rate = options.learning_rate * min(FULL_RATE_FIELDS / network.fields, 1)
+        self.rate = options.learning_rate * min(FULL_RATE_FIELDS / network.fields, 1)
         self._random = np.random.default_rng(options.seed)
         self._sizes = torch.tensor(vocabulary.sizes, device=options.device)
 
-        click_rate = train.outcomes.click_rate
+        click_rate: float = processes.from_first(train.outcomes.click_rate)
         network.bias.data.fill_(math.log(click_rate / (1 - click_rate)))
         self.network = network.move_to(options.device)
         adagrad = CompiledRowAdagrad if options.device == "cpu" else RowAdagrad
@@ -106,9 +110,9 @@ class Learner:
         for start in starts:
             self._nulls.hide_some(span.encoded.ids[start : start + self.batch_size], self._random)
             draws.append([self._random.integers(NOISE_ROWS) for _ in self.tables])
-        shares = np.diff(starts, append=len(span)) / self._rows
+        shares = np.diff(starts, append=len(span)) / self.all_rows
         epochs_done = (self.rows_seen + starts) / self._rows
-        schedule = plan_steps(self.steps, epochs_done, shares, self._rate, np.array(draws))
+        schedule = plan_steps(self.steps, epochs_done, shares, self.rate, np.array(draws))
         self.steps += len(starts)
         self.rows_seen += len(span)
         self.impressions_seen += float(span.outcomes.logged.sum())
@@ -132,14 +136,16 @@ class Learner:
         return {name: gain.detach().view(-1, 1).double().cpu().numpy() for name, gain in self._gains.items()}
 
     def _count_uses(self, train: StoredExamples) -> dict[str, Tensor]:
-        """How often one pass over the rows uses each row of each table."""
+        """How often one pass over all rows uses each row of each table."""
         counts = {name: np.zeros(len(table), np.int64) for name, table in self.network.tables.items()}
         for batch in train.batches(self.batch_size):
             self._nulls.hide_some(batch.encoded.ids, self._random)
             cells = Cells.of(batch.encoded, self._device)
             for name, at in self.network.addresses(cells.ids).items():
                 _count(at.flatten().long().cpu().numpy(), counts[name])
-        return {name: torch.from_numpy(each).to(self._device) for name, each in counts.items()}
+        return {
+            name: processes.add_up(torch.from_numpy(each)).to(self._device) for name, each in counts.items()
+        }
 
 
 @kernel

@@ -6,6 +6,7 @@ import numpy as np
 
 from fwfm.bundle.manifest import Metrics
 from fwfm.metrics import log_loss
+from fwfm_export import processes
 from fwfm_export.dataset.dataset import Dataset
 from fwfm_export.networks.base import Network
 from fwfm_export.training.calibration import validate
@@ -24,11 +25,14 @@ class Judge:
     def __init__(self, dataset: Dataset) -> None:
         self._valid = dataset.valid
         outcomes = dataset.valid.outcomes
-        self.base_loss = log_loss(outcomes, np.full(len(outcomes), dataset.train.outcomes.click_rate))
-        self.chance = CHANCE_NATS / float(Loss.of(outcomes).per_click * outcomes.weights.sum())
+        base_loss = log_loss(outcomes, np.full(len(outcomes), dataset.train.outcomes.click_rate))
+        chance = CHANCE_NATS / float(Loss.of(outcomes).per_click * outcomes.weights.sum())
+        self.base_loss: float = processes.from_first(base_loss)
+        self.chance: float = processes.from_first(chance)
 
     def validate(self, network: Network) -> tuple[float, Metrics]:
-        return validate(network, self._valid)
+        """The first process's verdict holds for all, so that they stop together."""
+        return processes.from_first(validate(network, self._valid) if processes.is_first() else None)
 
     def has_stalled(self, losses: list[float], check_steps: int, epoch_steps: int) -> bool:
         """`losses` were measured after every `check_steps` steps."""

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
+from fwfm_export import processes
 from fwfm_export.workers import working
 
 
@@ -15,7 +16,7 @@ def training_threads(workers: int | None) -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with working(workers):
+        with working(workers or processes.cpus_per_process()):
             yield
     finally:
         torch.set_num_threads(threads)

@@ -129,9 +129,12 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _train(args: argparse.Namespace) -> None:
+    from fwfm_export.processes import launched_rank
     from fwfm_export.training.run import train
 
     trained = train(**_options(args))
+    if launched_rank() > 0:
+        return
     parts = {"valid": trained.valid, "test": trained.test}
     if args.json:
         result: dict[str, Any] = {name: metrics and metrics.model_dump() for name, metrics in parts.items()}
