@@ -1,36 +1,51 @@
-"""Training speed against a textbook FwFM, and time and memory on long logs."""
+"""Training from CSV to model: beside an earlier release and peers, under torchrun, and on longer logs."""
 
 import argparse
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-import torch
-from torch import Tensor, nn
 
+from benchmarks.cache import CACHE
 from benchmarks.report import figure, machine, table
 from benchmarks.workloads import STANDARD, reference
-from fwfm.metrics import log_loss
 from fwfm_export.data.output import write_frames
-from fwfm_export.dataset.dataset import Dataset, open_dataset
-from fwfm_export.training.nulls import NullRows
-from fwfm_export.training.options import Options
-from fwfm_export.training.search import Search
-from fwfm_export.training.threads import training_threads
 
 CHUNK = 50_000
+TEST_ROWS = 100_000
+KUAIRAND_TEST_DAYS = 4
+BANDIT_TRAIN_ROWS = 48_000
+FWFM = [sys.executable, "-m", "fwfm", "train"]
+PEERS = {"Vowpal Wabbit, linear": "wabbit", "LightGBM": "lightgbm"}
 
 
-def impressions(rows: int) -> Iterator[pl.DataFrame]:
+class Run(NamedTuple):
+    """One whole command. The peak is that of its largest process."""
+
+    seconds: float
+    cpu_seconds: float
+    peak_gib: float
+    log_loss: float
+
+    def cells(self) -> list[str]:
+        return [*map(figure, self[:3]), f"{self.log_loss:.5f}"]
+
+
+HEADER = ["seconds", "CPU seconds", "peak GiB", "test log loss"]
+
+
+def impressions(rows: int, seed: int) -> Iterator[pl.DataFrame]:
     """The standard shape's values, with clicks drawn from its model."""
-    random, weights = np.random.default_rng(0), STANDARD.weights()
+    random, weights = np.random.default_rng(seed), STANDARD.weights()
     for start in range(0, rows, CHUNK):
         ranks = STANDARD.draw(random, min(CHUNK, rows - start))
         truth = reference(weights, STANDARD.nulls + np.where(ranks < STANDARD.sizes, ranks + 1, 0))
@@ -41,111 +56,133 @@ def impressions(rows: int) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame(columns)
 
 
-class Textbook(nn.Module):
-    """FwFM-FiLV as tutorials write it: dense gradients, bmm, the upper triangle."""
-
-    def __init__(self, features: int, fields: int, dim: int, base_rate: float) -> None:
-        super().__init__()
-        self.embedding = nn.Embedding(features, dim)
-        self.linear = nn.Linear(fields * dim, 1, bias=False)
-        self.pairs = nn.Linear(fields * (fields - 1) // 2, 1)
-        self.first, self.second = torch.triu_indices(fields, fields, 1)
-        nn.init.normal_(self.embedding.weight, std=0.01)
-        nn.init.constant_(self.pairs.bias, np.log(base_rate / (1 - base_rate)))
-
-    def forward(self, ids: Tensor) -> Tensor:
-        v = self.embedding(ids)
-        dots = torch.bmm(v, v.transpose(1, 2))[:, self.first, self.second]
-        logits: Tensor = self.linear(v.flatten(1)) + self.pairs(dots)
-        return logits.view(-1)
+def generated(rows: int, seed: int = 0) -> Path:
+    log = CACHE / f"impressions-{rows}-{seed}.csv"
+    if not log.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        write_frames(impressions(rows, seed), log)
+    return log
 
 
-def train_textbook(dataset: Dataset, options: Options, rate: float) -> tuple[float, float]:
-    """Rows per second, and the validation loss of the best epoch."""
-    assert options.batch_size
-    torch.manual_seed(0)
-    rows, vocabulary, device = dataset.train, dataset.vocabulary, options.device
-    model = Textbook(vocabulary.size, len(vocabulary.fields), 10, rows.outcomes.click_rate).to(device)
-    adam, random = torch.optim.Adam(model.parameters(), rate), np.random.default_rng(0)
-    seconds, losses = 0.0, []
-    for _ in range(options.epochs):
-        started = time.perf_counter()
-        for batch in rows.batches(options.batch_size, random):
-            logits = model(torch.from_numpy(batch.encoded.ids).to(device))
-            loss = nn.functional.binary_cross_entropy_with_logits(
-                logits, torch.tensor(batch.outcomes.clicks).to(logits)
-            )
-            adam.zero_grad()
-            torch.autograd.backward(loss)
-            adam.step()
-        loss.item()  # waits for the device
-        seconds += time.perf_counter() - started
-        with torch.no_grad():
-            scores = [
-                model(torch.from_numpy(each.encoded.ids).to(device)) for each in dataset.valid.batches(1024)
-            ]
-        losses.append(log_loss(dataset.valid.outcomes, torch.cat(scores).sigmoid().cpu().numpy()))
-    return options.epochs * len(rows) / seconds, min(losses)
+def generated_log(rows: int) -> list[str]:
+    return [str(generated(rows)), f"--test={generated(TEST_ROWS, seed=1)}", "--label=click"]
 
 
-def against_textbook(log: Path, args: argparse.Namespace) -> str:
-    options = Options(min_count=1, epochs=args.epochs, batch_size=args.batch_size, device=args.device)
-    with open_dataset(log, None, None, options, None) as dataset, training_threads(1):
-        nulls = NullRows(dataset.vocabulary.offsets, dataset.train)
-        Search(dataset, nulls, options.model_copy(update={"epochs": 1})).run()  # compiles the kernels
-        ours = Search(dataset, nulls, options).run()
-        loss = ours.valid_loss
-        results = {"fwfm": (ours.rows_per_second, loss)}
-        results |= {
-            f"dense Adam, step {rate:g}": train_textbook(dataset, options, rate) for rate in args.adam
-        }
-    lines = [
-        [name, figure(speed), f"{ours.rows_per_second / speed:.1f}×", f"{loss:.4f}"]
-        for name, (speed, loss) in results.items()
-    ]
-    return table(["trainer", "rows/s", "fwfm's lead", "validation loss"], lines) + (
-        f"\n\n{len(dataset.train):,} training rows, {dataset.vocabulary.size:,} features, "
-        f"{args.epochs} epoch(s), batches of {args.batch_size}, one thread."
-    )
+def real_logs(folder: Path, scratch: Path) -> dict[str, list[str]]:
+    """The arguments that every trainer is given."""
+
+    def split(name: str) -> list[str]:
+        files = folder / name
+        return [
+            f"{files}/train.csv",
+            f"--valid={files}/valid.csv",
+            f"--test={files}/test.csv",
+            "--label=label",
+        ]
+
+    days = sorted(map(str, (folder / "kuairand").glob("*.csv")))
+    later = [f"--test={day}" for day in days[-KUAIRAND_TEST_DAYS:]]
+    bandit = pl.read_csv(folder / "open_bandit.csv.gz", infer_schema=False).drop("timestamp")
+    bandit[:BANDIT_TRAIN_ROWS].write_csv(scratch / "earlier.csv")
+    bandit[BANDIT_TRAIN_ROWS:].write_csv(scratch / "later.csv")
+    return {
+        "Frappe": split("frappe"),
+        "Criteo": [*split("criteo"), "--numeric=" + ",".join(f"I{number}" for number in range(1, 14))],
+        "KuaiRand": [*days[:-KUAIRAND_TEST_DAYS], *later, "--label=label", "--ignore=time_ms"],
+        "Open Bandit": [f"{scratch}/earlier.csv", f"--test={scratch}/later.csv", "--label=click"],
+    }
 
 
-def whole_command(log: Path, out: Path, rows: int, args: argparse.Namespace) -> list[str]:
-    options = [str(log), "--out", str(out), "--epochs", str(args.epochs), "--device", args.device, "--json"]
+def timed(command: Sequence[str]) -> Run:
     started = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-m", "fwfm", "train", *options], stdout=subprocess.PIPE) as child:
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as child:
         assert child.stdout
         printed = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
     if status:
-        sys.exit("fwfm train failed")
-    seconds, cpu, result = time.perf_counter() - started, usage.ru_utime + usage.ru_stime, json.loads(printed)
-    figures = seconds, cpu, 1e6 * cpu / rows, usage.ru_maxrss / 2**20
-    return [f"{rows:,}", f"{result['parameters']:,}", *map(figure, figures)]
+        sys.exit(f"{' '.join(command)} failed")
+    seconds = time.perf_counter() - started
+    loss = json.loads(printed)["test"]["log_loss"]
+    run = Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20, loss)
+    print(run, file=sys.stderr)
+    return run
+
+
+def trained(program: Sequence[str], arguments: Sequence[str]) -> Run:
+    with tempfile.TemporaryDirectory() as scratch:
+        return timed([*program, *arguments, f"--out={scratch}/bundle", "--json"])
+
+
+def beside_others(log: list[str], args: argparse.Namespace) -> dict[str, Run]:
+    runs = {"fwfm": trained(FWFM, log)}
+    if args.released:
+        runs["fwfm, released"] = trained([f"{args.released}/.venv/bin/fwfm", "train"], log)
+    if not args.alone:
+        for name, peer in PEERS.items():
+            runs[name] = timed([sys.executable, "-m", "benchmarks.training_peers", peer, *log])
+    return runs
+
+
+def speed(args: argparse.Namespace) -> str:
+    runs = beside_others(generated_log(args.rows), args)
+    return table([f"{args.rows:,} rows", *HEADER], [[name, *run.cells()] for name, run in runs.items()])
+
+
+def quality(args: argparse.Namespace) -> str:
+    if args.real_data is None:
+        return "Give --real-data for the quality on real logs."
+    with tempfile.TemporaryDirectory() as scratch:
+        logs = real_logs(args.real_data, Path(scratch))
+        results = [beside_others(log, args) for log in logs.values()]
+    lines = [
+        [name, *(f"{runs[name].log_loss:.4f} ({runs[name].seconds:.0f} s)" for runs in results)]
+        for name in results[0]
+    ]
+    return table(["test log loss", *logs], lines)
+
+
+def processes(args: argparse.Namespace) -> str:
+    """Each process has one core."""
+    cores = sorted(os.sched_getaffinity(0))
+    lines = []
+    for count in (1, 2):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        program = ["taskset", "--cpu-list", ",".join(map(str, cores[:count]))]
+        program += [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}"]
+        program += ["--master-addr=127.0.0.1", f"--master-port={port}", *FWFM[1:]]
+        lines.append([str(count), *trained(program, [*generated_log(args.rows), "--workers=1"]).cells()])
+    return table(["processes under torchrun", *HEADER], lines)
+
+
+def scale(args: argparse.Namespace) -> str:
+    """One epoch at one L2, so that only the number of rows differs."""
+    lines = [
+        [f"{rows:,}", *trained(FWFM, [*generated_log(rows), "--epochs=1", "--l2=15"]).cells()]
+        for rows in (args.rows // 10, args.rows)
+    ]
+    return table(["rows, one epoch", *HEADER], lines)
+
+
+PARTS = {part.__name__: part for part in (speed, quality, processes, scale)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["speed", "scale"], default="speed")
-    parser.add_argument("--rows", type=int, nargs="+", help="default: 600,000; for scale, 1 and 10 million")
-    parser.add_argument("--epochs", type=int, default=1)
-    parser.add_argument("--batch-size", type=int, default=1024, help="for speed")
-    parser.add_argument("--adam", type=float, nargs="+", default=[0.001, 0.003], help="the textbook's steps")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--logs", type=Path, help="a folder that keeps the generated logs between runs")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--rows", type=int, default=1_000_000, help="of the generated log")
+    parser.add_argument("--released", type=Path, help="another checkout to compare with, which has its .venv")
+    parser.add_argument("--alone", action="store_true", help="leave out Vowpal Wabbit and LightGBM")
+    parser.add_argument(
+        "--real-data",
+        type=Path,
+        default=os.environ.get("FWFM_REAL_DATA"),
+        help="a folder with frappe/, criteo/, kuairand/ and open_bandit.csv.gz",
+    )
     args = parser.parse_args()
-
-    with tempfile.TemporaryDirectory() as scratch:
-        lines = []
-        for rows in args.rows or ([600_000] if args.part == "speed" else [1_000_000, 10_000_000]):
-            log = (args.logs or Path(scratch)) / f"{rows}.csv"
-            if not log.exists():
-                write_frames(impressions(rows), log)
-            if args.part == "speed":
-                print(against_textbook(log, args))
-            else:
-                lines.append(whole_command(log, Path(scratch) / str(rows), rows, args))
-    if lines:
-        print(table(["rows", "parameters", "seconds", "CPU seconds", "CPU µs a row", "peak GiB"], lines))
+    for part in args.parts:
+        print(PARTS[part](args), end="\n\n", flush=True)
     print(machine())
 
 

@@ -130,7 +130,7 @@ def _with_held_out(checkpoint: Checkpoint, source: ClickLog, held_out: Part) -> 
 
 
 def _with_gathered(checkpoint: Checkpoint, held_out: StoredExamples) -> Checkpoint:
-    """Under torchrun the held-out rows come encoded, so they add no features. A hashed model leaves them out."""
+    """Under torchrun the held-out rows come encoded, and so add no features. Hashed models skip them."""
     if not checkpoint.options.hashes_ids:
         learn(checkpoint, score_rows(checkpoint, held_out))
     return checkpoint

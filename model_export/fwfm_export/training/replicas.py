@@ -51,7 +51,7 @@ class Replicas:
         self._most_steps = READ_PER_MERGED * len(self._message) / per_step
 
     def learn(self, feed: Feed, steps: int) -> float:
-        """As `Learner.learn`, ending with a merge. Merges are frequent at first, while weights change fast."""
+        """As `Learner.learn`, ending with a merge. Those are frequent at first, while weights change fast."""
         learner = self._learner
         loss = 0.0
         while steps:
