@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,7 +75,7 @@ def train(
 def _finish_and_write(
     fitted: Fitted,
     dataset: Dataset,
-    files: Sequence[lineage.Fingerprint],
+    files: list[lineage.Fingerprint],
     earlier: Manifest | None,
     out: str | Path,
 ) -> Trained:
