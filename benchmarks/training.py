@@ -68,26 +68,27 @@ def generated_log(rows: int) -> list[str]:
     return [str(generated(rows)), f"--test={generated(TEST_ROWS, seed=1)}", "--label=click"]
 
 
+def split_log(folder: Path) -> list[str]:
+    return [
+        f"{folder}/train.csv",
+        f"--valid={folder}/valid.csv",
+        f"--test={folder}/test.csv",
+        "--label=label",
+    ]
+
+
 def real_logs(folder: Path, scratch: Path) -> dict[str, list[str]]:
     """The arguments that every trainer is given."""
-
-    def split(name: str) -> list[str]:
-        files = folder / name
-        return [
-            f"{files}/train.csv",
-            f"--valid={files}/valid.csv",
-            f"--test={files}/test.csv",
-            "--label=label",
-        ]
-
     days = sorted(map(str, (folder / "kuairand").glob("*.csv")))
     later = [f"--test={day}" for day in days[-KUAIRAND_TEST_DAYS:]]
     bandit = pl.read_csv(folder / "open_bandit.csv.gz", infer_schema=False).drop("timestamp")
     bandit[:BANDIT_TRAIN_ROWS].write_csv(scratch / "earlier.csv")
     bandit[BANDIT_TRAIN_ROWS:].write_csv(scratch / "later.csv")
     return {
-        "Frappe": split("frappe"),
-        "Criteo": [*split("criteo"), "--numeric=" + ",".join(f"I{number}" for number in range(1, 14))],
+        "Criteo": [
+            *split_log(folder / "criteo"),
+            "--numeric=" + ",".join(f"I{number}" for number in range(1, 14)),
+        ],
         "KuaiRand": [*days[:-KUAIRAND_TEST_DAYS], *later, "--label=label", "--ignore=time_ms"],
         "Open Bandit": [f"{scratch}/earlier.csv", f"--test={scratch}/later.csv", "--label=click"],
     }
@@ -124,21 +125,23 @@ def beside_others(log: list[str], args: argparse.Namespace) -> dict[str, Run]:
     return runs
 
 
+def timings(title: str, runs: dict[str, Run]) -> str:
+    return table([title, *HEADER], [[name, *run.cells()] for name, run in runs.items()])
+
+
 def speed(args: argparse.Namespace) -> str:
-    runs = beside_others(generated_log(args.rows), args)
-    return table([f"{args.rows:,} rows", *HEADER], [[name, *run.cells()] for name, run in runs.items()])
+    return timings(f"{args.rows:,} rows", beside_others(generated_log(args.rows), args))
+
+
+def frappe(args: argparse.Namespace) -> str:
+    return timings("Frappe", beside_others(split_log(args.real_data / "frappe"), args))
 
 
 def quality(args: argparse.Namespace) -> str:
-    if args.real_data is None:
-        return "Give --real-data for the quality on real logs."
     with tempfile.TemporaryDirectory() as scratch:
         logs = real_logs(args.real_data, Path(scratch))
         results = [beside_others(log, args) for log in logs.values()]
-    lines = [
-        [name, *(f"{runs[name].log_loss:.4f} ({runs[name].seconds:.0f} s)" for runs in results)]
-        for name in results[0]
-    ]
+    lines = [[name, *(f"{runs[name].log_loss:.5f}" for runs in results)] for name in results[0]]
     return table(["test log loss", *logs], lines)
 
 
@@ -165,7 +168,8 @@ def scale(args: argparse.Namespace) -> str:
     return table(["rows, one epoch", *HEADER], lines)
 
 
-PARTS = {part.__name__: part for part in (speed, quality, processes, scale)}
+PARTS = {part.__name__: part for part in (speed, processes, scale, frappe, quality)}
+ON_REAL_DATA = ("frappe", "quality")
 
 
 def main() -> None:
@@ -182,7 +186,10 @@ def main() -> None:
     )
     args = parser.parse_args()
     for part in args.parts:
-        print(PARTS[part](args), end="\n\n", flush=True)
+        if part in ON_REAL_DATA and args.real_data is None:
+            print(f"{part} is left out, as it needs --real-data", file=sys.stderr)
+        else:
+            print(PARTS[part](args), end="\n\n", flush=True)
     print(machine())
 
 

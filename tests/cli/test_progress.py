@@ -85,8 +85,8 @@ def test_score_draws_a_bar_and_wipes_it_for_a_warning_and_an_error(folder, tmp_p
 @pytest.mark.parametrize(
     ("arguments", "jobs"),
     [
-        ("train log.csv --out trained --epochs 1", {"reading", "finding features", "encoding"}),
-        ("compare log.csv --models lr --epochs 1", {"reading"}),
+        ("train log.csv --out trained --epochs 1", {"reading", "finding features", "encoding", "training"}),
+        ("compare log.csv --models lr --epochs 1", {"reading", "training"}),
         ("update model later.csv --out updated", {"reading", "learning"}),
         ("evaluate model log.csv", {"scoring"}),
         ("report model log.csv", {"scoring", "measuring fields", "measuring pairs"}),

@@ -152,7 +152,7 @@ def test_an_interrupt_before_the_first_validation_keeps_what_was_learnt(clicks, 
 def test_ctrl_c_keeps_the_best_model_and_no_scratch_file(long_log, tmp_path):
     long_log.write_csv(tmp_path / "log.csv")
     (scratch := tmp_path / "scratch").mkdir()
-    arguments = [FWFM, "train", "log.csv", "--out", "bundle", "--batch-size", "512", "--json"]
+    arguments = [FWFM, "train", "log.csv", "--out", "bundle", "--batch-size", "512", "--json", "--verbose"]
     options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(scratch)}, "text": True}
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process:
         next(line for line in process.stderr if line.startswith("epoch 2"))

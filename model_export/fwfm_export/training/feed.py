@@ -1,7 +1,7 @@
 """The training rows, epoch after epoch."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -14,7 +14,14 @@ SPAN_STEPS = 64  # Ctrl-C waits for a span's end
 class Feed:
     """Gives spans: the rows of several batches at once, of which only the last may be short."""
 
-    def __init__(self, train: StoredExamples, batch_size: int, seed: int) -> None:
+    def __init__(
+        self,
+        train: StoredExamples,
+        batch_size: int,
+        seed: int,
+        before_span: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._before_span = before_span
         self._train = train
         self._batch_size = batch_size
         self._random = np.random.default_rng(seed)
@@ -24,6 +31,7 @@ class Feed:
     def spans(self, steps: int) -> Iterator[Examples]:
         """The rows of the next `steps` batches."""
         while steps:
+            self._before_span()
             span = self._next_span()
             rows = steps * self._batch_size
             if len(span) > rows:

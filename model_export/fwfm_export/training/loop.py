@@ -12,6 +12,7 @@ from fwfm.errors import FwfmError
 from fwfm_export import processes
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.networks.base import Network
+from fwfm_export.progress import Progress
 from fwfm_export.training.feed import Feed
 from fwfm_export.training.loss import Figures
 from fwfm_export.training.options import Options
@@ -39,6 +40,7 @@ class Attempt:
     gains: dict[str, Figures] = field(default_factory=dict)  # that are multiplied into the network's tables
     valid_loss: float = math.inf
     history: list[dict[str, float]] = field(default_factory=list)
+    kept_epoch: float = 0.0
     epochs: int = 0
     rows_per_second: float = 0.0
     interrupted: bool = False
@@ -49,16 +51,25 @@ class Attempt:
 
 
 def run_epochs(
-    attempt: Attempt, learner: Learner, train: StoredExamples, judge: Judge, options: Options
+    attempt: Attempt, learner: Learner, train: StoredExamples, judge: Judge, options: Options, shown: Progress
 ) -> None:
     passes = _passes_per_epoch(train, learner.batch_size)
     epoch_steps = max(processes.from_each(passes * train.batch_count(learner.batch_size)))
     checks = max(processes.from_each(math.ceil(passes * len(train) / ROWS_PER_CHECK)))  # in an epoch
     last_step = options.epochs * epoch_steps
     check_steps = math.ceil(epoch_steps / checks)
-    feed = Feed(train, learner.batch_size, options.seed)
     replicas = Replicas(learner) if processes.count() > 1 else None
     seconds = 0.0
+
+    def show() -> None:
+        """Training is expected to last until the end of the next epoch."""
+        epoch = learner.steps // epoch_steps + 1
+        note = f"epoch {epoch}"
+        if attempt.history:
+            note += f", validation loss {attempt.valid_loss:.5f}"
+        shown.reach(learner.steps / min((epoch + 1) * epoch_steps, last_step), note)
+
+    feed = Feed(train, learner.batch_size, options.seed, before_span=show)
     try:
         while learner.steps < last_step and not judge.has_stalled(attempt.losses, check_steps, epoch_steps):
             started = time.perf_counter()
@@ -95,6 +106,7 @@ def _check(attempt: Attempt, averaged: Network, judge: Judge, epoch: float, trai
     if metrics.log_loss < min(attempt.losses, default=math.inf) + judge.chance:
         best = copy.deepcopy(averaged)  # whole before it replaces the last, in case of Ctrl-C
         attempt.network, attempt.slope, attempt.valid_loss = best, slope, metrics.log_loss
+        attempt.kept_epoch = epoch
     entry = {
         "epoch": epoch,
         "train_loss": train_loss,
@@ -103,7 +115,7 @@ def _check(attempt: Attempt, averaged: Network, judge: Judge, epoch: float, trai
     }
     attempt.history.append(entry)
     line = "epoch %.3g: training loss %.5f, validation loss %.5f, AUC %.5f, %s rows/s"
-    log.info(line, *entry.values(), f"{attempt.rows_per_second:,.0f}")
+    log.debug(line, *entry.values(), f"{attempt.rows_per_second:,.0f}")
 
 
 def _passes_per_epoch(train: StoredExamples, batch_size: int) -> int:

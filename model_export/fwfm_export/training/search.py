@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from fwfm_export import processes
 from fwfm_export.dataset.dataset import Dataset
+from fwfm_export.progress import progress
 from fwfm_export.training.loop import Attempt, run_epochs
 from fwfm_export.training.models import Unsuitable, build_network
 from fwfm_export.training.nulls import NullRows
@@ -52,14 +53,12 @@ class Search:
             interrupted = True
         best = self._best()
         best.interrupted = interrupted
-        if len(self._attempts) > 1:
-            log.info(
-                "keeping --l2 %g --dim %d, with validation loss %.5f", best.l2, best.dim, best.valid_loss
-            )
+        line = "keeping epoch %.3g of --l2 %g --dim %d, with validation loss %.5f"
+        log.info(line, best.kept_epoch, best.l2, best.dim, best.valid_loss)
         return best
 
     def _try(self, l2: float, dim: int) -> None:
-        log.info("training with --l2 %g --dim %d", l2, dim)
+        log.debug("training with --l2 %g --dim %d", l2, dim)
         dataset = self._dataset
         options = self._options.model_copy(update={"dim": dim})
         network = build_network(dataset.vocabulary, options, round(processes.total(len(dataset.train))))
@@ -67,7 +66,8 @@ class Search:
         learner = kind(network, dataset.vocabulary, dataset.train, self._nulls, options, l2)
         attempt = Attempt(l2, dim, learner.batch_size, learner.averaged)
         self._attempts.append(attempt)
-        run_epochs(attempt, learner, dataset.train, self._judge, options)
+        with progress("training") as shown:
+            run_epochs(attempt, learner, dataset.train, self._judge, options, shown)
 
     def _try_larger_vectors(self) -> None:
         try:
