@@ -41,6 +41,7 @@ SHAPES = {
     "10-fields": Case("10 fields", auction(Shape(fields=10))),
     "200-fields": Case("200 fields", auction(Shape(fields=200))),
     "k4": Case("K = 4", auction(Shape(dim=4))),
+    "k32": Case("K = 32", auction(Shape(dim=32))),
     "k64": Case("K = 64", auction(Shape(dim=64))),
     "integers": Case("64-bit integer ids", auction(Shape(values="integer"))),
     "long": Case("long values (URLs)", auction(Shape(values="long"))),

@@ -82,7 +82,7 @@ class Replicas:
             torch.sub(own.weights, agreed[:, :width], out=changes)
             torch.sub(own.squares, agreed[:, width:], out=gained)
             penalty = torch.as_tensor(own.penalty).clamp(min=own.l2 * share)
-            pull.copy_(rate * own.squares.rsqrt() * (width * gained + penalty) * (gained > 0))
+            pull.copy_(rate * own.squares.rsqrt() * (gained + penalty) * (gained > 0))
             way.copy_(-torch.expm1(-pull))
 
         processes.add_up(self._message)
