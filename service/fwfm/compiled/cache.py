@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 PACKAGE = Path(__file__).parents[1]
 SHARED_STEPS = (
@@ -67,8 +68,11 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
         dispatcher._cache = self
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first import all that it can compile, SciPy included. Loading needs only its allocator.
+        # A kernel that called `hash` on text would need `numba.cpython.hashing` imported too.
+        rtsys.initialize(context)
         try:
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         except Exception:  # unpickling a damaged file can raise anything
             with suppress(OSError):
                 self.flush()
