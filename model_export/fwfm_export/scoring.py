@@ -3,11 +3,10 @@
 import logging
 import os
 import sys
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 import polars as pl
@@ -23,12 +22,11 @@ from fwfm_export.data.lists import joined
 from fwfm_export.data.names import fold
 from fwfm_export.data.output import is_standard_output, write_frames
 from fwfm_export.progress import Progress, progress
+from fwfm_export.workers import Workers, in_parallel
 
 log = logging.getLogger(__name__)
 
 Bundle = str | os.PathLike[str] | Model
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 PROBABILITY = "probability"
 ROWS_TO_JUDGE = 20
@@ -149,10 +147,13 @@ def scored(
     rows = 0
     totals = np.zeros((2, len(own)), np.int64)
     batches = table.batches(names, fields=[*fields, *model.manifest.fields], keep_empty=keep_empty)
-    for batch, probabilities, counts in _overlapped(predict, batches):
-        rows += len(probabilities)
-        totals += counts
-        yield batch, probabilities
+    # Even one thread is worth having: it scores while this one reads and writes.
+    threads = min(pl.thread_pool_size(), MAX_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        for batch, probabilities, counts in in_parallel(predict, batches, Workers(threads, pool)):
+            rows += len(probabilities)
+            totals += counts
+            yield batch, probabilities
     log.debug("scored %s rows of %s with version %s", f"{rows:,}", table.name, model.manifest.version)
     if rows >= ROWS_TO_JUDGE:
         _warn_of_unusual_values(model.manifest, *(totals / rows))
@@ -175,16 +176,3 @@ def _warn_of_unusual_values(
         log.warning("most values of %s are new to the model; are they spelt as in training?", listed)
     if listed := unusual(missing, reference.missing_ratio if reference else {}):
         log.warning("most values of %s are missing; was the column left blank?", listed)
-
-
-def _overlapped(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map`, with `work` on other threads while this one reads the next items and uses the last results."""
-    threads = min(pl.thread_pool_size(), MAX_THREADS)
-    pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
 
-from threadpoolctl import threadpool_limits
-
 from fwfm.cpus import usable_cpus
 
 Item = TypeVar("Item")
@@ -34,6 +32,8 @@ def current_workers() -> Workers:
 @contextmanager
 def working(threads: int | None) -> Iterator[None]:
     """Gives the block so many workers, or one for each usable CPU. BLAS starts no threads of its own."""
+    from threadpoolctl import threadpool_limits  # `score` starts sooner without it
+
     threads = threads or usable_cpus()
     pool = ThreadPoolExecutor(threads, "fwfm-worker")
     token = _current.set(Workers(threads, pool) if threads > 1 else ALONE)
@@ -45,9 +45,11 @@ def working(threads: int | None) -> Iterator[None]:
         pool.shutdown(cancel_futures=True)
 
 
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def in_parallel(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: Workers | None = None
+) -> Iterator[Result]:
     """As `map`, on the workers. Results and errors come in order, and few items are drawn ahead of them."""
-    threads, pool = current_workers()
+    threads, pool = workers or current_workers()
     if pool is None:
         yield from map(function, items)
         return
