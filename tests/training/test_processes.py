@@ -57,23 +57,27 @@ def torchrun(folder, processes, *arguments):
     )
 
 
-def test_three_processes_learn_what_one_does(folder):
+@pytest.mark.parametrize(("count", "allowed"), [(2, 1.005), (3, 1.003)])
+def test_several_processes_learn_what_one_does(folder, tmp_path, count, allowed):
+    """On so few rows, the seed alone moves one process's loss by 0.5%."""
     options = ["--valid", "test.csv", "--l2", "15", "--min-count", "6", "--json"]
-    with torchrun(folder, 3, "--out", "three", *options) as job:
+    with torchrun(folder, count, "--out", tmp_path / "several", *options) as job:
         printed, log = job.communicate()
     assert job.returncode == 0, log
     alone = fwfm_export.train(
-        folder / "log.csv", folder / "one", valid=folder / "test.csv", l2=15, min_count=6
+        folder / "log.csv", tmp_path / "one", valid=folder / "test.csv", l2=15, min_count=6
     )
     valid = json.loads(printed)["valid"]
-    assert valid["log_loss"] < 1.003 * alone.valid.log_loss
+    assert valid["log_loss"] < allowed * alone.valid.log_loss
     assert valid["calibration"] == pytest.approx(alone.valid.calibration, abs=0.01)
-    assert fwfm.load(folder / "three").manifest.training.rows == ROWS
+    assert fwfm.load(tmp_path / "several").manifest.training.rows == ROWS
 
-    one, three = (json.loads((folder / name / "vocabulary.json").read_text()) for name in ("one", "three"))
-    assert list(one) == list(three)
+    one, several = (
+        json.loads((tmp_path / name / "vocabulary.json").read_text()) for name in ("one", "several")
+    )
+    assert list(one) == list(several)
     for name in one.keys() - {"price"}:  # whose edges are those of the first share
-        assert sorted(one[name]) == sorted(three[name])
+        assert sorted(one[name]) == sorted(several[name])
 
 
 def test_the_rows_that_each_process_holds_out_are_judged_together_and_the_model_can_be_updated(folder):

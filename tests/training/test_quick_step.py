@@ -59,7 +59,7 @@ def learnt(kind, vocabulary, examples, options, steps, workers=1):
     kinds=st.lists(st.sampled_from(["plain", "plain", "list", "linear"]), min_size=1, max_size=7),
     counted=st.booleans(),
     dim=st.sampled_from([1, 2, 3, 8, 10, 13, 32]),
-    batch_size=st.sampled_from([1, 37, 128, 1000]),
+    batch_size=st.sampled_from([1, 37, 128, 2**31 - 1]),
 )
 def test_the_quick_step_equals_autograds(seed, kinds, counted, dim, batch_size):
     vocabulary, examples = random_log(np.random.default_rng(seed), kinds, counted)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.errors import FwfmError
+from fwfm_export import processes
 from fwfm_export.dataset.dataset import Dataset
 from fwfm_export.networks.base import Network
 from fwfm_export.networks.baselines import FFM, LR, Poly2
@@ -70,7 +71,9 @@ def _untrained(vocabulary: Vocabulary, options: Options, rows: int) -> Network:
 
 
 def _require_memory(weights: int) -> None:
-    needed, present = weights * BYTES_PER_WEIGHT, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """Of the smallest machine, so that all processes agree on what is too large."""
+    needed = weights * BYTES_PER_WEIGHT
+    present = min(processes.from_each(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")))
     if needed > present:
         raise Unsuitable(
             f"training {weights:,} weights takes {needed / 2**30:.0f} GiB of memory, and there are "

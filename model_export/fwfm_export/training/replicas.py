@@ -3,15 +3,17 @@
 Where the replicas have each seen a feature only a few times, their changes to it add up, as they would have
 in one process. Where each has seen it so often that it has settled, the changes are averaged. In between,
 a replica has gone 1 − e^−a of the way to where its rows lead, and all rows together would have led 1 − e^−Σa
-of it. Here a is the step size times the curvature of the loss, which the squared gradients estimate.
+of it. The pull a is the step size times the curvature of the loss, which the squared gradients estimate.
 """
 
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
 
+from fwfm.compiled import kernel
+from fwfm.encoding.encoded import Floats
 from fwfm_export import processes
 from fwfm_export.training.adagrad import PENALTY, SQUARES
 from fwfm_export.training.feed import Feed
@@ -21,32 +23,36 @@ READ_PER_MERGED = (
     10  # weights that the steps read for each one that a merge sends, so that merges cost little
 )
 FEWEST_STEPS = 4  # between merges
+LEAST_CAUTION = 0.02
+GAINED, PULL, WAY = -3, -2, -1  # the columns of a report that follow a row's changes
 
 
 class Learnt(NamedTuple):
-    """Views of some weights [rows, width], and of what Adagrad keeps for each row [rows, 1].
+    """Views of some weights [rows, width], and of each row's squared gradients and its L2 for one use.
 
-    `penalty` is the L2 of one use of a row, and `l2` that of an epoch.
+    `l2` is a row's for a whole epoch.
     """
 
-    weights: Tensor
-    squares: Tensor
-    penalty: Tensor | float
+    weights: Floats
+    squares: Floats
+    penalties: Floats
     l2: float
 
 
 class Replicas:
-    """This process's learner, with the weights on which all last agreed."""
+    """This process's learner, with the weights and squares on which all last agreed."""
 
     def __init__(self, learner: Learner) -> None:
         self._learner = learner
         learnt = self._learnt()
-        self._agreed = [torch.cat([each.weights, each.squares], 1) for each in learnt]
-        # For each row: the changes to its weights and squares, then a, and 1 − e^−a.
-        shapes = [(len(each), each.shape[1] + 2) for each in self._agreed]
-        self._message = torch.empty(sum(rows * width for rows, width in shapes))
-        pieces = torch.split(self._message, [rows * width for rows, width in shapes])
-        self._reports = [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+        self._agreed = [np.column_stack([each.weights, each.squares]) for each in learnt]
+        sizes = [each.weights.size + len(each.weights) * -GAINED for each in learnt]
+        self._message = np.empty(sum(sizes), np.float32)
+        pieces = np.split(self._message, np.cumsum(sizes[:-1]))
+        self._reports = [
+            piece.reshape(len(each.weights), each.weights.shape[1] - GAINED)
+            for piece, each in zip(pieces, learnt, strict=True)
+        ]
         per_step = learner.batch_size * learner.network.values_per_row()
         self._most_steps = READ_PER_MERGED * len(self._message) / per_step
 
@@ -63,34 +69,57 @@ class Replicas:
         return loss
 
     def _learnt(self) -> list[Learnt]:
+        learnt = []
+        for table in self._learner.tables.values():
+            state = table.state.numpy()
+            learnt.append(Learnt(table.table.numpy(), state[:, SQUARES], state[:, PENALTY], table.l2))
         dense = self._learner.dense
-        learnt = [
-            Learnt(each.table, each.state[:, SQUARES, None], each.state[:, PENALTY, None], each.l2)
-            for each in self._learner.tables.values()
-        ]
         for weights, squares in zip(dense.weights, dense.squares, strict=True):
-            learnt.append(Learnt(weights.data.view(-1, 1), squares.view(-1, 1), 0.0, dense.l2))
+            column = weights.detach().view(-1, 1).numpy()
+            learnt.append(
+                Learnt(column, squares.view(-1).numpy(), np.zeros(len(column), np.float32), dense.l2)
+            )
         return learnt
 
     def _merge(self, share: float) -> None:
         """`share` is what this process has learnt since the last merge, of all processes' rows."""
-        learnt = self._learnt()
-        rate = self._learner.rate
-        for own, agreed, report in zip(learnt, self._agreed, self._reports, strict=True):
-            width = own.weights.shape[1]
-            changes, gained, pull, way = report.split_with_sizes([width, 1, 1, 1], 1)
-            torch.sub(own.weights, agreed[:, :width], out=changes)
-            torch.sub(own.squares, agreed[:, width:], out=gained)
-            penalty = torch.as_tensor(own.penalty).clamp(min=own.l2 * share)
-            pull.copy_(rate * own.squares.rsqrt() * (gained + penalty) * (gained > 0))
-            way.copy_(-torch.expm1(-pull))
+        parts = list(zip(self._learnt(), self._agreed, self._reports, strict=True))
+        # Averaging slows the directions in which the loss is flat. Summing overshoots in the others, by more
+        # with more replicas, but with two never so far as to diverge.
+        caution = max(1 - 2 / processes.count(), LEAST_CAUTION)
+        for own, agreed, report in parts:
+            _report(own, agreed, report, self._learner.rate, share, caution)
+        processes.add_up(torch.from_numpy(self._message))
+        for own, agreed, report in parts:
+            _agree(own, agreed, report)
 
-        processes.add_up(self._message)
 
-        for own, agreed, report in zip(learnt, self._agreed, self._reports, strict=True):
-            width = own.weights.shape[1]
-            changes, gained, pull, way = report.split_with_sizes([width, 1, 1, 1], 1)
-            agreed[:, :width].addcmul_(changes, torch.where(way > 0, -torch.expm1(-pull) / way, 1))
-            agreed[:, width:] += gained
-            own.weights.copy_(agreed[:, :width])
-            own.squares.copy_(agreed[:, width:])
+@kernel
+def _report(own: Learnt, agreed: Floats, report: Floats, rate: float, share: float, caution: float) -> None:
+    rows, width = own.weights.shape
+    for row in range(rows):
+        for k in range(width):
+            report[row, k] = own.weights[row, k] - agreed[row, k]
+        gained = own.squares[row] - agreed[row, width]
+        pull = 0.0
+        if gained > 0:
+            penalty = max(own.penalties[row], own.l2 * share)
+            pull = rate * (caution * gained + penalty) / math.sqrt(own.squares[row])
+        report[row, GAINED] = gained
+        report[row, PULL] = pull
+        report[row, WAY] = -math.expm1(-pull)
+
+
+@kernel
+def _agree(own: Learnt, agreed: Floats, reports: Floats) -> None:
+    """`reports` is the sum of every process's."""
+    rows, width = own.weights.shape
+    for row in range(rows):
+        factor = 1.0
+        if reports[row, WAY] > 0:
+            factor = -math.expm1(-reports[row, PULL]) / reports[row, WAY]
+        for k in range(width):
+            agreed[row, k] += factor * reports[row, k]
+            own.weights[row, k] = agreed[row, k]
+        agreed[row, width] += reports[row, GAINED]
+        own.squares[row] = agreed[row, width]

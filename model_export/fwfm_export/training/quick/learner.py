@@ -101,11 +101,16 @@ class QuickLearner(Learner):
             self._dense_weights.matrix[:] = (upper + upper.T).numpy()
             self._dense_weights.tiled[:] = self.network.field_vectors.repeat(1, self._tile_rows).numpy()
 
+    @property
+    def _batch_rows(self) -> int:
+        """The most that a batch can have. `--batch-size` may be far more than there are."""
+        return min(self.batch_size, self._rows)
+
     @cached_property
     def _tile_rows(self) -> int:
         fitting = TILE_VALUES / (self.network.fields * self.network.dim)
-        rows = max(2 ** round(math.log2(fitting)), LEAST_TILE_ROWS, math.ceil(self.batch_size / MOST_TILES))
-        return int(min(rows, self.batch_size))
+        rows = max(2 ** round(math.log2(fitting)), LEAST_TILE_ROWS, math.ceil(self._batch_rows / MOST_TILES))
+        return int(min(rows, self._batch_rows))
 
     @cached_property
     def _sparse(self) -> SparseWeights:
@@ -136,7 +141,7 @@ class QuickLearner(Learner):
     @cached_property
     def _results(self) -> TileResults:
         n, k = self.network.field_vectors.shape
-        tiles = math.ceil(self.batch_size / self._tile_rows)
+        tiles = math.ceil(self._batch_rows / self._tile_rows)
         return TileResults(
             _floats(tiles, n, self._tile_rows * k),
             _floats(tiles, n, n),
