@@ -240,6 +240,8 @@ def test_too_many_keys_are_refused_before_the_rows_are_read(tmp_path):
     ],
 )
 def test_real_logs_need_no_option(data, lists, ignored, real_data):
+    if not (real_data / data).exists():
+        pytest.skip(f"{data} is absent")
     with open_dataset(real_data / data, None, None, read_options({}), None) as dataset:
         fields = dataset.vocabulary.fields
     assert [field.name for field in fields if field.is_list] == lists

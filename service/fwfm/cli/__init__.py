@@ -42,9 +42,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     except (FwfmError, OSError) as error:
         sys.exit(f"fwfm: {error}")
     except ModuleNotFoundError as error:
-        if error.name not in TRAIN_EXTRA:
+        package = str(error.name).partition(".")[0]
+        if package not in TRAIN_EXTRA:
             raise
-        sys.exit(f'fwfm: this command needs {error.name}; install the train extra: pip install ".[train]"')
+        sys.exit(f'fwfm: this command needs {package}; install the train extra: pip install ".[train]"')
     except KeyboardInterrupt:
         sys.exit(130)
 
