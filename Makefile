@@ -27,7 +27,7 @@ bench: .venv/development ## Measure against other servers, and rewrite the figur
 	$(BIN)/python -m benchmarks.peers --write
 	$(BIN)/python -m benchmarks.catalogue --write
 
-chaos: .venv/development ## Version changes, overload, a rolling restart and a soak; needs haproxy
+chaos: .venv/development ## The stress scenarios of docs/operations.md; needs haproxy
 	PYTHONPATH=tests:. $(BIN)/python -m chaos
 
 fuzz: .venv/development ## Coverage-guided fuzzing of the request decoders

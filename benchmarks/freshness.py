@@ -268,7 +268,9 @@ def campaign(args: argparse.Namespace) -> str:
         for factor in (0.25, 0.5, 2, 4, 10):
             odds = factor * pl.col("true_rate") / (1 - pl.col("true_rate"))
             rows = pool.with_columns(true_rate=odds / (1 + odds), campaign=pl.lit("new"))
-            rows = rows.with_columns(click=(pl.col("true_rate") > pl.Series(random.random(len(rows)))).cast(pl.Int8))
+            rows = rows.with_columns(
+                click=(pl.col("true_rate") > pl.Series(random.random(len(rows)))).cast(pl.Int8)
+            )
             learnt = rows.filter(pl.col("click").cum_sum() <= CAMPAIGN_CLICKS)
             learnt.drop("true_rate").write_csv(file)
             fwfm_export.update(base, [stream.files[3], file], Path(scratch, str(factor)))
