@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fwfm.compiled import step, threaded_kernel
+from fwfm.compiled import threaded_kernel
 from fwfm.compiled.intrinsics import address
 from fwfm.encoding.encoded import Ids, Integers
 from fwfm.encoding.messagepack import (
@@ -17,12 +17,11 @@ from fwfm.encoding.messagepack import (
     HEAD_BYTES,
     array_length,
     enter_array,
-    is_array,
-    unpack,
     write_bytes,
     write_head,
 )
 from fwfm.encoding.packing import PADDING, Packed, cells_of, pack
+from fwfm.encoding.scanning import pass_over
 from fwfm.encoding.table import fingerprint
 from fwfm.encoding.text import Text
 from fwfm_export.dataset.numbering import Keys, Numbering
@@ -83,17 +82,6 @@ class CodedColumn:
         return cls(distinct, new_codes, firsts)
 
 
-@step
-def _cell_end(at: int) -> int:
-    if not is_array(at):
-        return unpack(at).end
-    members = array_length(at)
-    at = enter_array(at)
-    for _ in range(members):
-        at = unpack(at).end
-    return at
-
-
 @threaded_kernel
 def _find_cells(data: Bytes, heads: Integers, rows: int) -> tuple[Integers, Integers, Keys]:
     """The start, the end and the fingerprint of each cell of the arrays that begin at `heads`."""
@@ -105,7 +93,7 @@ def _find_cells(data: Bytes, heads: Integers, rows: int) -> tuple[Integers, Inte
     for head in heads:
         at = enter_array(begin + head)
         for _ in range(array_length(begin + head)):
-            end = _cell_end(at)
+            end = pass_over(at)
             starts[row] = at - begin
             ends[row] = end - begin
             keys[row] = fingerprint(Text(at, end - at))
@@ -122,7 +110,7 @@ def _bounds(data: Bytes) -> Integers:
     at = enter_array(begin)
     bounds[0] = at - begin
     for place in range(1, len(bounds)):
-        at = _cell_end(at)
+        at = pass_over(at)
         bounds[place] = at - begin
     return bounds
 
