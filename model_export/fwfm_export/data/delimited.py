@@ -22,7 +22,7 @@ from fwfm_export.data.layout import VALUE, find_layout
 from fwfm_export.data.options import DataOptions
 from fwfm_export.data.share import Share
 from fwfm_export.data.source import Source, Wanted
-from fwfm_export.data.text import Text, open_text
+from fwfm_export.data.text import LineReader, open_text
 from fwfm_export.workers import in_parallel
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,9 @@ class Delimited(Source):
                 "%s: %d empty row(s) %s, from line %d", self.file.name, empty_rows, fate, empty_lines[0]
             )
 
-    def _parsed_blocks(self, text: Text, cells: dict[str, int], share: Share | None) -> Iterator[Parsed]:
+    def _parsed_blocks(
+        self, text: LineReader, cells: dict[str, int], share: Share | None
+    ) -> Iterator[Parsed]:
         """Workers take the unquoted blocks. A quoted value may run on, and so move the next block's start."""
 
         def blocks() -> Iterator[Parsed | Unquoted]:
@@ -106,7 +108,7 @@ class Delimited(Source):
 
         return in_parallel(parsed, blocks())
 
-    def _parse_quoted(self, block: bytes, line: int, cells: dict[str, int], text: Text) -> Parsed:
+    def _parse_quoted(self, block: bytes, line: int, cells: dict[str, int], text: LineReader) -> Parsed:
         parsed = self._parse_regular(block, line, cells)
         if parsed is None and b'\\"' in block:
             block = _with_doubled_quotes(block, self.layout.separator)

@@ -27,7 +27,7 @@ class Lines(NamedTuple):
     done: float
 
 
-class Text:
+class LineReader:
     """Hands out a file in whole lines, and counts them. A byte-order mark overrules `encoding`."""
 
     def __init__(self, stream: Content, encoding: str | None) -> None:
@@ -93,9 +93,9 @@ class Text:
 
 
 @contextmanager
-def open_text(file: File, encoding: str | None) -> Iterator[Text]:
+def open_text(file: File, encoding: str | None) -> Iterator[LineReader]:
     with file.content() as data:
-        yield Text(data, encoding)
+        yield LineReader(data, encoding)
 
 
 def filled_lines(file: File, encoding: str | None) -> Iterator[Lines]:

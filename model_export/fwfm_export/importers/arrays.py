@@ -12,21 +12,21 @@ from pydantic import ValidationError
 from fwfm.bundle.manifest import Field
 from fwfm.encoding.values import features
 from fwfm.errors import BadValue, FwfmError
-from fwfm_export.importers.source import Source, read_json
+from fwfm_export.importers.source import ImportedModel, read_json
 from fwfm_export.importers.weights import Array
 
 FILES = VOCABULARY, WEIGHTS = "vocabulary.json", "weights.npz"
 USUAL_SEPARATOR = "|"
 
 
-def read_arrays(folder: Path) -> Source:
+def read_arrays(folder: Path) -> ImportedModel:
     for name in FILES:
         if not (folder / name).is_file():
             raise FwfmError(f"{folder} has no {name}; plain arrays are {VOCABULARY} and {WEIGHTS} together")
     entries = read_json(folder / VOCABULARY)
     # Each list is let go once it is respelt, so that memory never holds the vocabulary twice.
     fields, listed = read_vocabulary((name, entries.pop(name)) for name in list(entries))
-    return Source(fields, listed, _read_weights(folder / WEIGHTS))
+    return ImportedModel(fields, listed, _read_weights(folder / WEIGHTS))
 
 
 def read_vocabulary(entries: Iterable[tuple[str, Any]]) -> tuple[list[Field], list[list[str]]]:

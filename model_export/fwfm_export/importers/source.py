@@ -19,7 +19,7 @@ Location = str | Path
 
 
 @dataclass(frozen=True)
-class Source:
+class ImportedModel:
     fields: Sequence[Field]
     features: Sequence[list[str]]  # of each field, in row order, after its NULL
     weights: dict[str, Array]  # named as in weights.npz

@@ -10,7 +10,7 @@ from fwfm.bundle.manifest import Manifest
 from fwfm.errors import FwfmError
 from fwfm_export.export import refuse_existing
 from fwfm_export.importers.arrays import read_vocabulary
-from fwfm_export.importers.source import Location, Source
+from fwfm_export.importers.source import ImportedModel, Location
 from fwfm_export.importers.weights import Array
 
 PER_FEATURE = ("embeddings", "linear_lw", "linear_felv")
@@ -46,7 +46,7 @@ def export_tensors(
     }
     sizes = {field.name: 1 + len(listed) for field, listed in zip(fields, features, strict=True)}
     weights = plain_arrays({name: tensor for name, tensor in tensors.items() if tensor is not None}, sizes)
-    return Source(fields, features, weights).write(out, sampled_at, check)
+    return ImportedModel(fields, features, weights).write(out, sampled_at, check)
 
 
 def plain_arrays(tensors: Mapping[str, Any], sizes: Mapping[str, int]) -> dict[str, Array]:

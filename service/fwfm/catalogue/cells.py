@@ -20,7 +20,7 @@ AT_NULL, IS_MISSING, IS_KNOWN = range(3)  # the first two are the rows of a voca
 States = NDArray[np.uint8]
 
 
-class Coverage(msgspec.Struct, frozen=True):
+class AdCoverage(msgspec.Struct, frozen=True):
     """For each field that a catalogue has: the share of ads outside the vocabulary, and the share missing."""
 
     null: dict[str, float]
@@ -83,14 +83,14 @@ def encoded_parts(
         yield encoded, states
 
 
-def coverage_of(ad_states: Mapping[str, States]) -> Coverage:
+def coverage_of(ad_states: Mapping[str, States]) -> AdCoverage:
     """From the state of each ad's cell, by field."""
     null = {name: float(np.mean(states == AT_NULL)) for name, states in ad_states.items()}
     missing = {name: float(np.mean(states == IS_MISSING)) for name, states in ad_states.items()}
-    return Coverage(null, missing)
+    return AdCoverage(null, missing)
 
 
-def measure_coverage(catalogue: Catalogue, vocabulary: Vocabulary) -> Coverage:
+def measure_coverage(catalogue: Catalogue, vocabulary: Vocabulary) -> AdCoverage:
     ad_states = {}
     for place, column in columns_by_field(catalogue, vocabulary.fields).items():
         parts = [states for _, states in encoded_parts(catalogue, column, vocabulary, place)]

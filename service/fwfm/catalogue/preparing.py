@@ -24,7 +24,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwfm.catalogue.catalogue import Catalogue
-from fwfm.catalogue.cells import Coverage, columns_by_field, coverage_of, encoded_parts
+from fwfm.catalogue.cells import AdCoverage, columns_by_field, coverage_of, encoded_parts
 from fwfm.catalogue.dense_weights import EMBEDDINGS, LINEAR, is_factorised, read_dense_weights
 from fwfm.catalogue.factors import own_terms_of_ads, padded
 from fwfm.catalogue.packed_arrays import ArrayWriter
@@ -40,7 +40,7 @@ NUMBERS_PER_STEP = 2**18  # about a millisecond's work
 class Prepared(msgspec.Struct, frozen=True):
     """What a file of rows says besides its arrays."""
 
-    coverage: Coverage
+    coverage: AdCoverage
     bias: float = 0.0
     w_is_vector: bool = False
 
@@ -61,7 +61,7 @@ class _Cells:
             first += len(part)
 
 
-def prepare(catalogue: Catalogue, model: Model, path: Path, rest: Rest = no_rest) -> Coverage:
+def prepare(catalogue: Catalogue, model: Model, path: Path, rest: Rest = no_rest) -> AdCoverage:
     """Raises CatalogueError if the model cannot encode some cell. It must have no required fields."""
     with path.open("wb") as file:
         writer = ArrayWriter(file, rest)
@@ -83,7 +83,7 @@ def _steps(rows: int, numbers_per_row: int, rest: Rest) -> Iterator[slice]:
 
 def _write_cells(
     writer: ArrayWriter, catalogue: Catalogue, model: Model, rest: Rest
-) -> tuple[_Cells, Coverage]:
+) -> tuple[_Cells, AdCoverage]:
     columns = columns_by_field(catalogue, model.manifest.fields)
     parts = []
     states = [np.empty(0, np.uint8)]
@@ -128,7 +128,7 @@ def _pooled(cells: _Cells, table: Floats | None, rest: Rest) -> Floats:
 
 
 def _write_factors(
-    writer: ArrayWriter, cells: _Cells, model: Model, coverage: Coverage, rest: Rest
+    writer: ArrayWriter, cells: _Cells, model: Model, coverage: AdCoverage, rest: Rest
 ) -> Prepared:
     weights = read_dense_weights(model)
     dim = weights.field_vectors.shape[1]

@@ -7,14 +7,14 @@ from fwfm.errors import FwfmError
 from fwfm_export.importers.fuxictr.columns import read_columns
 from fwfm_export.importers.fuxictr.layout import dataset_settings, find_data_folder, find_experiment
 from fwfm_export.importers.fuxictr.weights import read_state, read_weights
-from fwfm_export.importers.source import Source, read_json
+from fwfm_export.importers.source import ImportedModel, read_json
 
 log = logging.getLogger(__name__)
 
 
 def read_run(
     source: Path, name: str | None, config: Path | None, checkpoint: Path | None, data: Path | None
-) -> Source:
+) -> ImportedModel:
     experiment = find_experiment(source, name, config, checkpoint)
     state = read_state(experiment.checkpoint)
     try:
@@ -40,7 +40,7 @@ def read_run(
             f"the settings, feature_map.json and feature_vocab.json of {experiment.name} do not belong "
             f"together, or are not FuxiCTR 2.x's ({type(error).__name__}: {error})"
         ) from None
-    return Source(
+    return ImportedModel(
         fields=[column.field for column in columns],
         features=[column.features for column in columns],
         weights=weights,
