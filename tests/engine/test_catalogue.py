@@ -64,8 +64,8 @@ def test_copies_that_were_deleted_are_made_again(bench_for, bundle, catalogue, t
     shutil.rmtree(tmp_path / "temporary")
     bench.settle()
     assert len(list((tmp_path / "temporary").rglob("*"))) == before
-    catalogue.check_rank(REQUEST, ranked(bench), bundle)
     assert check_health(bench.shared).problems == []
+    catalogue.check_rank(REQUEST, ranked(bench), bundle)
 
 
 def test_with_no_room_a_new_catalogue_waits_and_the_last_serves(bench_for, bundle, catalogue, tmp_path):
