@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 
 from fwfm.bundle.manifest import Field, Manifest
 from fwfm.catalogue.catalogue import match_fields
-from fwfm.catalogue.cells import are_missing
 from fwfm.catalogue.stored import MAX_ADS, MAX_COLUMNS
 from fwfm.catalogue.writing import RawColumn, write_catalogue
 from fwfm.encoding import values
@@ -26,8 +25,8 @@ from fwfm.errors import BadValue, FwfmError
 from fwfm.folder.catalogue import catalogue_status, replacing_catalogue, versions_in_use
 from fwfm_export.data import Batch, DataOptions, Table, lists, open_table
 from fwfm_export.data.batch import explained
-from fwfm_export.data.options import BAR
 from fwfm_export.dataset.kinds import are_joined_by_bars, are_printed_arrays, as_numeric
+from fwfm_export.options import BAR
 from fwfm_export.scoring import with_remembered_token
 
 log = logging.getLogger(__name__)
@@ -177,7 +176,7 @@ class _Column:
     def require_fit(self, field: Field) -> None:
         for first, run in zip(accumulate(map(len, self._runs), initial=0), self._runs, strict=False):
             try:
-                are_missing(field, run)  # type: ignore[arg-type]
+                values.are_missing(field, run)
             except BadValue as error:
                 cell, reason = explained(error, run)
                 raise self._refusal(self._holders[first + cell], reason) from None
@@ -215,7 +214,7 @@ class _Column:
             log.info("filters will read %r as lists joined by %s", self._name, BAR)
             rule = Field(name=self._name, is_list=True, separator=BAR)
         with self._locating():
-            are_missing(rule, cells)
+            values.are_missing(rule, cells)
         return RawColumn(rule, cells, self._codes)
 
     def _are_printed_arrays(self) -> bool:

@@ -16,10 +16,10 @@ from fwfm.errors import FwfmError
 from fwfm.metrics import measure
 from fwfm.model.model import Model
 from fwfm.outcomes import Outcomes
+from fwfm.spelling import fold
 from fwfm_export.data import Batch, DataOptions, Paths, Table, open_table
 from fwfm_export.data.lists import gathered
-from fwfm_export.data.names import WEIGHT_NAME, fold
-from fwfm_export.data.options import split_names
+from fwfm_export.data.names import WEIGHT_NAME
 from fwfm_export.data.outcomes import (
     OutcomeColumns,
     OutcomeReader,
@@ -27,6 +27,7 @@ from fwfm_export.data.outcomes import (
     numbers_of,
     remembered,
 )
+from fwfm_export.options import split_names
 from fwfm_export.progress import progress
 from fwfm_export.scoring import Bundle, open_scoring, scored
 
@@ -111,12 +112,6 @@ def segment_columns(model: Model, table: Table, by: Sequence[str], columns: Outc
     segmenting = _segmenting_fields(table, by, model.manifest.fields)
     batches = table.batches(columns.names, fields=list(segmenting.values()))
     return pl.concat(_segment_values(segmenting, batch) for batch in batches)
-
-
-def labelled_scores(bundle: Bundle, data: Paths, **options: Any) -> tuple[Outcomes, Probabilities]:
-    """Each row's outcome and click probability. `options` are those of `DataOptions`."""
-    rows = model_scores(*open_scoring(bundle, data, options))
-    return rows.outcomes, rows.probabilities
 
 
 def outcome_columns(model: Model, table: Table) -> OutcomeColumns:

@@ -1,7 +1,6 @@
 """Writing a bundle: whole and checked, or not at all."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -60,8 +59,9 @@ def write_bundle(
 
     network.adapt_to(vocabulary.fields)
     optional_files = optional_files or {}
-    now, names = datetime.now(UTC), {field.name for field in vocabulary.fields}
-    version = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    names = {field.name for field in vocabulary.fields}
+    now = datetime.now(UTC)
+    version = files.version_name(now)
     staged = out.with_name(f".{version}.partial")  # hidden, so that a watched folder skips it
     staged.mkdir(parents=True)
     try:
@@ -99,9 +99,8 @@ def write_bundle(
         require_agreement(exported, staged, network)
         if check:
             check(exported)
-        files.flush(*staged.iterdir(), staged)
         refuse_existing(out)
-        staged.rename(out)
+        files.put_in_place(staged, out)
     finally:
         shutil.rmtree(staged, ignore_errors=True)
     return manifest

@@ -10,7 +10,7 @@ from fwfm.bundle import files
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.model.graph import CONTEXT_POOLED, POOLED
 from fwfm_export.networks.base import Contexts, Network, Rows
-from fwfm_export.tracing import Axes, Body, Example, Inputs, finish, trace, write_weights
+from fwfm_export.tracing import Axes, Body, Example, Inputs, save_graph, trace, write_weights
 
 PROBABILITY = {"probability": {0: "rows"}}
 ROW_OF_SCORES = {"probability": {1: "rows"}}
@@ -39,7 +39,7 @@ class GraphWriter:
             self._write(files.CONTEXT_GRAPH, self._score_in_context, self._context_inputs(), ROW_OF_SCORES)
 
     def _write(self, name: str, body: Body, inputs: dict[str, Example], outputs: dict[str, Axes]) -> None:
-        finish(trace(self._network, body, inputs, outputs), self.tables, self._folder / name)
+        save_graph(trace(self._network, body, inputs, outputs), self.tables, self._folder / name)
 
     def _id_inputs(self) -> dict[str, Example]:
         n = self._network.fields
@@ -75,7 +75,7 @@ class GraphWriter:
         return {name: inputs[prefix + name] for name in self._widths}
 
     def _gathered(self, inputs: Inputs) -> Rows:
-        """Rows [n, b, width] from ids. The tables are inputs too, until `finish`."""
+        """Rows [n, b, width] from ids. The tables are inputs too, until `save_graph`."""
         tables = self._given(inputs, "")
         if "tail_ids" in inputs:
             rows = {name: summed_members(table, inputs) for name, table in tables.items()}

@@ -16,10 +16,10 @@ import fwfm
 from fwfm.bundle.manifest import Field, Manifest
 from fwfm.errors import FwfmError
 from fwfm.model.model import Model
+from fwfm.spelling import fold
 from fwfm_export.data import Batch, DataOptions, Paths, Table, open_table
 from fwfm_export.data.labels import usual_labels
 from fwfm_export.data.lists import joined
-from fwfm_export.data.names import fold
 from fwfm_export.data.output import is_standard_output, write_frames
 from fwfm_export.progress import Progress, progress
 from fwfm_export.workers import Workers, in_parallel

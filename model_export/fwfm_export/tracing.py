@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fwfm.bundle import files
-from fwfm.bundle.manifest import Table
+from fwfm.bundle.manifest import WeightTable
 from fwfm_export.networks.base import Network
 
 OPSET = 17
@@ -44,17 +44,17 @@ class Traced(nn.Module):
         return self.body(dict(zip(self.names, tensors, strict=True)))
 
 
-def write_weights(network: Network, folder: Path) -> dict[str, Table]:
+def write_weights(network: Network, folder: Path) -> dict[str, WeightTable]:
     tables = {}
     with (folder / files.WEIGHTS).open("wb") as file:
         for name, table in network.tables.items():
             offset = file.seek(-(-file.tell() // PAGE) * PAGE)
             file.write(np.ascontiguousarray(table.detach().numpy(), "<f4").data)
-            tables[name] = Table(offset=offset, rows=table.shape[0], width=table.shape[1])
+            tables[name] = WeightTable(offset=offset, rows=table.shape[0], width=table.shape[1])
     return tables
 
 
-def external(name: str, table: Table) -> onnx.TensorProto:
+def external(name: str, table: WeightTable) -> onnx.TensorProto:
     tensor = onnx.TensorProto(name=name, data_type=onnx.TensorProto.FLOAT, dims=(table.rows, table.width))
     tensor.data_location = onnx.TensorProto.EXTERNAL
     place = {"location": files.WEIGHTS, "offset": table.offset, "length": 4 * table.rows * table.width}
@@ -83,7 +83,7 @@ def trace(network: Network, body: Body, examples: dict[str, Example], outputs: d
     return buffer.getvalue()
 
 
-def finish(traced: bytes, weights: dict[str, Table], path: Path) -> None:
+def save_graph(traced: bytes, weights: dict[str, WeightTable], path: Path) -> None:
     """Fold constants now, so that loading need not, and point the tables at the weights file."""
     options = onnxruntime.SessionOptions()
     # Higher levels bring in operators that are not standard.

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from annotated_types import Ge, Gt, Le
 
 from fwfm.errors import FwfmError
+from fwfm.spelling import comma_separated
 
 
 def option(default: Any, metavar: str, description: str) -> Any:
@@ -101,8 +102,7 @@ def _as_list(value: Any, may_hold_commas: bool) -> list[str]:
         return [f"{name}={path}" for name, path in value.items()]
     if may_hold_commas and not isinstance(value, str):
         return list(value)
-    joined = value if isinstance(value, str) else ",".join(value)
-    return [item.strip() for item in joined.split(",") if item.strip()]
+    return comma_separated(value if isinstance(value, str) else ",".join(value))
 
 
 def _check_model_names(first: str, others: Sequence[str], sources: Mapping[str, str]) -> None:

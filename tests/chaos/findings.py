@@ -39,8 +39,9 @@ def all_as_expected(records):
 def unharmed(server):
     failures = server.metric("fwfm_requests_total", code="500") + server.log().count("Traceback")
     failed_loads = server.metric("fwfm_model_loads_total", result="failed")
-    text = f"the server counts {failures:.0f} internal errors and {failed_loads:.0f} failed loads"
-    yield Finding(text, failures + failed_loads == 0)
+    restarts = server.metric("fwfm_process_restarts_total")
+    text = f"{failures:.0f} internal errors, {failed_loads:.0f} failed loads, {restarts:.0f} processes lost"
+    yield Finding(text, failures + failed_loads + restarts == 0)
 
 
 def level(usages, names=Usage._fields):

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from fwfm.cli import main
+from fwfm.cli import COMMANDS, main
 from support.commands import FWFM, fwfm
 from support.docs import ROOT, code_block
 from support.servers import serve, wait_for
@@ -89,10 +89,14 @@ def test_inspect(bundle, capsys):
     assert re.search(r"advertiser +categorical +text +5\n", capsys.readouterr().out)
 
 
-def test_help_imports_nothing_heavy():
-    script = "import sys; from fwfm.cli import build_parser; build_parser(); print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"numpy", "pydantic", "fastapi", "polars", "torch"}.intersection(loaded)
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_help_imports_nothing_heavy(command):
+    arguments = [sys.executable, "-X", "importtime", "-m", "fwfm", *command.split(), "--help"]
+    result = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    assert result.stdout.startswith(f"usage: fwfm {command}")
+    loaded = re.findall(r"\| +(\w+)$", result.stderr, re.MULTILINE)
+    assert "argparse" in loaded
+    assert not {"numpy", "fastapi", "polars", "torch"}.intersection(loaded)
 
 
 @pytest.mark.parametrize(

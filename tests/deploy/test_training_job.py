@@ -7,7 +7,7 @@ import pytest
 import yaml
 from torch.distributed.run import parse_args
 
-from fwfm.cli import build_parser
+from fwfm.cli import parse_arguments
 
 FOLDER = Path(__file__).parents[2] / "deploy/training"
 
@@ -32,7 +32,7 @@ def test_torchrun_and_fwfm_take_the_command_and_the_pods_find_the_first(resource
     launch = parse_args([word.replace("$(JOB_COMPLETION_INDEX)", "3") for word in words])
     assert launch.module and launch.training_script == "fwfm" and launch.node_rank == 3
     assert int(launch.nnodes) == job["spec"]["completions"] == job["spec"]["parallelism"]
-    assert build_parser().parse_args(launch.training_script_args).data == ["/logs"]
+    assert parse_arguments(launch.training_script_args).data == ["/logs"]
     assert launch.master_addr == f"{job['metadata']['name']}-0.{service['metadata']['name']}"
     assert pod["spec"]["subdomain"] == service["metadata"]["name"]
     assert service["spec"]["selector"] == pod["metadata"]["labels"]

@@ -10,7 +10,7 @@ import atheris
 import numpy as np
 
 import fwfm.protocols
-from fwfm.catalogue.decision import Outcome
+from fwfm.catalogue.decision import Decision
 from fwfm.engine.job import Message, Served
 from fwfm.engine.refusals import OverLimit
 from fwfm.settings import Settings
@@ -55,7 +55,7 @@ def scores_of(codec, queries):
             scored = model.score([model.encode(query.candidates)])
             assert len(scored) == query.candidates.rows
             assert ((scored >= 0) & (scored <= 1)).all()
-            assert codec.write(query, Outcome(scored, [scored])).content
+            assert codec.write(query, Decision(scored, [scored])).content
             scores += scored.tolist()
     except (fwfm.InputError, OverLimit) as error:
         assert len(json.dumps(json.loads(codec.write_error(error).content))) < 4000

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,13 +23,13 @@ from fwfm_export.training.fitting import finish, fit
 from fwfm_export.training.loop import require_device
 from fwfm_export.training.loss import sigmoid
 from fwfm_export.training.models import Unsuitable, with_groups_resolved
-from fwfm_export.training.options import USUAL_DIM, Options, read_options
+from fwfm_export.training.options import USUAL_DIM, LinearTerm, ModelKind, Options, read_options
 from fwfm_export.training.threads import training_threads, without_denormals
 
 log = logging.getLogger(__name__)
 
-LINEAR_TERMS = ("lw", "felv", "filv", "ones")
-MODELS = ("lr", "poly2", "fm", "ffm", "ffm-small", *(f"fwfm-{each}" for each in LINEAR_TERMS), "fwfm-groups")
+BASELINES = [kind for kind in get_args(ModelKind) if kind != "fwfm"]
+MODELS = (*BASELINES, "ffm-small", *(f"fwfm-{term}" for term in get_args(LinearTerm)), "fwfm-groups")
 REFERENCE = "fwfm-filv"
 SMALL_FFM_DIM = 2
 RESAMPLES = 400
@@ -78,8 +78,9 @@ def compare(
     shared = read_options(options, earlier)
     require_device(shared)
     names = list(dict.fromkeys(models or [name for name in MODELS if shared.groups or name != "fwfm-groups"]))
-    if unknown := [name for name in names if name not in MODELS]:
-        raise FwfmError(f"there is no model {unknown[0]!r}; --models takes {', '.join(MODELS)}")
+    for name in names:
+        if name not in MODELS:
+            raise FwfmError(f"there is no model {name!r}; --models takes {', '.join(MODELS)}")
     if "fwfm-groups" in names and not shared.groups:
         raise FwfmError("fwfm-groups needs groups; give --group NAME=A,B")
 

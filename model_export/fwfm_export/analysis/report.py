@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fwfm.encoding.encoded import Encoded, Integers
 from fwfm.metrics import measure
 from fwfm.model.model import Model
 from fwfm.outcomes import Outcomes
@@ -18,11 +17,11 @@ from fwfm_export.analysis import curves, importance, interactions, segments
 from fwfm_export.analysis.page import render
 from fwfm_export.analysis.sample import Sampler
 from fwfm_export.data import Paths, Table
-from fwfm_export.data.options import split_names
 from fwfm_export.data.outcomes import OutcomeColumns, OutcomeReader
 from fwfm_export.data.output import whole_or_absent
 from fwfm_export.evaluation import no_better_than_base_rate, outcome_columns, segment_columns
 from fwfm_export.examples import Examples
+from fwfm_export.options import split_names
 from fwfm_export.progress import progress
 
 log = logging.getLogger(__name__)
@@ -124,7 +123,7 @@ def _pairs(model: Model, bundle: Path, sample: Examples) -> dict[str, Any]:
 
 def _fields(model: Model, sample: Examples, importances: list[importance.Importance]) -> list[dict[str, Any]]:
     vocabulary = model.vocabulary
-    shares = np.average(_at_null(sample.encoded, vocabulary.offsets), 0, sample.outcomes.weights).tolist()
+    shares = np.average(vocabulary.at_null(sample.encoded), 0, sample.outcomes.weights).tolist()
     return [
         {
             "name": field.name,
@@ -132,18 +131,9 @@ def _fields(model: Model, sample: Examples, importances: list[importance.Importa
             "importance": found.rise,
             "importance_error": found.error,
             "vocabulary_size": size,
-            "null_share": 0.0 if field.transform == "scale" else share,  # its one row is not a NULL
+            "null_share": share,
         }
         for field, size, share, found in zip(
             vocabulary.fields, vocabulary.sizes, shares, importances, strict=True
         )
     ]
-
-
-def _at_null(encoded: Encoded, nulls: Integers) -> NDArray[np.bool_]:
-    """[rows, n]. A list is at NULL if all its members are."""
-    at_null = np.asarray(encoded.ids == nulls)
-    if encoded.tails is not None:
-        cells = np.arange(at_null.size).repeat(encoded.tails.lengths.ravel())
-        at_null.flat[cells[~np.isin(encoded.tails.ids, nulls)]] = False
-    return at_null

@@ -19,10 +19,10 @@ from fwfm.errors import FwfmError
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.files import File
 from fwfm_export.data.layout import VALUE, find_layout
-from fwfm_export.data.options import DataOptions
 from fwfm_export.data.share import Share
 from fwfm_export.data.source import Source, Wanted
 from fwfm_export.data.text import LineReader, open_text
+from fwfm_export.options import DataOptions
 from fwfm_export.workers import in_parallel
 
 log = logging.getLogger(__name__)

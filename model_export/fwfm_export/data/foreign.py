@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from fwfm.errors import FwfmError
+from fwfm.spelling import NUMBER
 
 CONVERT = "write it as Parquet or CSV"
 UNPACK = "unpack it and name the folder"
@@ -24,13 +25,12 @@ BINARY = {
     rb"Rar!": ("a RAR archive", UNPACK),
     rb"\x04\x22\x4d\x18": ("compressed with LZ4", "decompress it, or use gzip or zstd"),
 }
-_NUMBER = r"[-+]?[0-9.]+([eE][-+]?[0-9]+)?"
 TEXT = {
-    rf"{_NUMBER}([ \t]+qid:[0-9]+)?([ \t]+[0-9]+:{_NUMBER})+([ \t]*#.*)?": (
+    rf"{NUMBER}([ \t]+qid:[0-9]+)?([ \t]+[0-9]+:{NUMBER})+([ \t]*#.*)?": (
         "LIBSVM text, which does not say what field a feature is of",
         "write it as libffm's `label field:index:value`, or as CSV",
     ),
-    rf"({_NUMBER} +){{1,3}}('?[^\s|,;]+)?\|[^\t|]* [^\t]*": (
+    rf"({NUMBER} +){{1,3}}('?[^\s|,;]+)?\|[^\t|]* [^\t]*": (
         "Vowpal Wabbit text",
         "write it as CSV, with a column for each namespace and its features joined by |",
     ),

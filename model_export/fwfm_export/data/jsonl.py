@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from fwfm.bundle.manifest import Field
 from fwfm.errors import BadValue, FwfmError
+from fwfm.spelling import fold
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.files import File
 from fwfm_export.data.lists import gathered
-from fwfm_export.data.names import fold
 from fwfm_export.data.source import BATCH_CELLS, Source, Wanted
 from fwfm_export.data.text import filled_lines, open_text
 

@@ -7,8 +7,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fwfm.errors import FwfmError
+from fwfm.spelling import fold
 from fwfm_export.data.batch import Batch
-from fwfm_export.data.names import LABEL_NAMES, fold, words
+from fwfm_export.data.names import LABEL_NAMES, words
 from fwfm_export.data.table import Table
 
 SPELLINGS = "0/1, -1/1, true/false, t/f or yes/no"

@@ -11,7 +11,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from fwfm.errors import FwfmError
-from fwfm_export.data.names import LABEL_NAMES, fold
+from fwfm.spelling import fold
+from fwfm_export.data.names import LABEL_NAMES
 
 SEPARATORS = "\t;|\x01,"  # a tie goes to the first: values hold commas more often than tabs
 SAMPLE_ROWS = 200

@@ -14,6 +14,7 @@ import polars as pl
 
 from fwfm.bundle.manifest import MAX_FIELDS
 from fwfm.errors import FwfmError
+from fwfm.spelling import NUMBER
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.files import File
 from fwfm_export.data.lists import gathered
@@ -23,9 +24,8 @@ from fwfm_export.data.text import filled_lines
 log = logging.getLogger(__name__)
 
 LABEL = "label"
-_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_FEATURE = rf"[0-9]{{1,9}}:[0-9]{{1,20}}:{_NUMBER}"
-LINE = rf"^(?:{_NUMBER}|{_FEATURE})(?:[ \t]+{_FEATURE})*$"
+_FEATURE = rf"[0-9]{{1,9}}:[0-9]{{1,20}}:{NUMBER}"
+LINE = rf"^(?:{NUMBER}|{_FEATURE})(?:[ \t]+{_FEATURE})*$"
 FEATURE = pl.Schema({"field": pl.Int32, "index": pl.UInt64, "value": pl.Float64})
 SPACES_TO_LINES = bytes.maketrans(b" \t", b"\n\n")
 

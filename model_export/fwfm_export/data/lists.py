@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fwfm_export.data.options import BAR
+from fwfm_export.options import BAR
 
 _MEMBER = r"""(?:"[^"]*"|'[^']*'|[^\s,"'\[\]{}():][^,"'\[\]{}():]*)"""
 _MEMBERS = rf"\s*(?:{_MEMBER}(?:\s*,\s*{_MEMBER})*)?\s*"

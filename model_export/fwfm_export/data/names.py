@@ -5,8 +5,7 @@ import re
 from collections.abc import Sequence
 
 from fwfm.errors import FwfmError
-from fwfm.names import fold as fold
-from fwfm.names import matching as matching
+from fwfm.spelling import matching
 
 # Both are for folded names.
 LABEL_NAMES = frozenset(

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from fwfm.bundle.manifest import Field, Manifest
 from fwfm.errors import FwfmError
 from fwfm.outcomes import Amounts, Outcomes
+from fwfm.spelling import fold
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.labels import find_label, read_labels
-from fwfm_export.data.names import fold
 from fwfm_export.data.table import Table
 
 LARGEST_AMOUNT = 1e15  # counts stay exact, and sums of weights finite

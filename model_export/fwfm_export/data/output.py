@@ -13,6 +13,7 @@ from typing import IO, Any
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from fwfm.bundle.files import put_in_place
 from fwfm.errors import FwfmError
 from fwfm_export.data.lists import joined
 
@@ -55,11 +56,9 @@ def whole_or_absent(out: Path) -> Iterator[IO[bytes]]:
         staged = Path(stage, out.name)
         with staged.open("wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
         if out.exists():
             staged.chmod(out.stat().st_mode)
-        staged.replace(out)
+        put_in_place(staged, out)
 
 
 @contextmanager

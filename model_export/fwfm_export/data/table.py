@@ -11,15 +11,16 @@ import polars as pl
 
 from fwfm.bundle.manifest import Field
 from fwfm.errors import FwfmError
+from fwfm.spelling import fold, matching
 from fwfm_export.data import foreign, jsonl, libffm, lists, parquet, text
 from fwfm_export.data.batch import Batch
 from fwfm_export.data.delimited import Delimited
 from fwfm_export.data.files import File, find_files
-from fwfm_export.data.names import fold, matching, resolve
+from fwfm_export.data.names import resolve
 from fwfm_export.data.numbers import NumberStyle
-from fwfm_export.data.options import DataOptions
 from fwfm_export.data.share import Share
 from fwfm_export.data.source import Source, Wanted
+from fwfm_export.options import DataOptions
 
 log = logging.getLogger(__name__)
 

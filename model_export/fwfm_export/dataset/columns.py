@@ -20,7 +20,7 @@ from fwfm_export.workers import in_parallel
 
 
 @dataclass(frozen=True)
-class Column:
+class SettledColumn:
     """A field, and the features that the training rows have often enough."""
 
     counts: FeatureCounts  # of the rare features too
@@ -52,7 +52,7 @@ class Verdict:
     """What a first pass over a column has shown."""
 
     decision: Field | str  # or the reason to leave it out
-    column: Column | None = None  # if that pass has counted its features too
+    column: SettledColumn | None = None  # if that pass has counted its features too
     read_again: bool = False
 
 
@@ -64,11 +64,11 @@ def is_frequent(counts: FeatureCounts, min_count: int) -> NDArray[np.bool_]:
     return kept
 
 
-def frequent_features(counts: FeatureCounts, min_count: int) -> Column:
-    return Column(counts, counts.spell(is_frequent(counts, min_count)))
+def frequent_features(counts: FeatureCounts, min_count: int) -> SettledColumn:
+    return SettledColumn(counts, counts.spell(is_frequent(counts, min_count)))
 
 
-def settle_columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> dict[str, Column | str]:
+def settle_columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> dict[str, SettledColumn | str]:
     """Each planned column, or the reason to leave it out. All of DATA decides kinds, and `train` the rest."""
     amounts = _profiled_amounts(log, train)
 
@@ -87,7 +87,7 @@ def settle_columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> di
             return Verdict(field, frequent_features(log.counts_from(field, profile.tally), min_count))
         return Verdict(decision, read_again=_is_respelt_by_table(decision, profile))
 
-    def counted(verdict: Verdict) -> Column | str:
+    def counted(verdict: Verdict) -> SettledColumn | str:
         field = verdict.decision
         if isinstance(field, str):
             return field

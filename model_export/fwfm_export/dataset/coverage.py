@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fwfm.encoding.values import MISSING, fingerprints, members
+from fwfm.encoding.values import are_missing
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm_export.dataset.encoding import encode_columns
 from fwfm_export.dataset.log import ClickLog, Part
@@ -48,12 +48,8 @@ def measure_coverage(log: ClickLog, part: Part, vocabulary: Vocabulary) -> Cover
 def _null_and_missing(vocabulary: Vocabulary, place: int, cells: PackedColumn) -> NDArray[np.bool_]:
     """Two rows of flags for the cells of one field, as a server would count them."""
     field = vocabulary.fields[place]
-    null_id = vocabulary.offsets[place]
-    encoded = encode_columns(vocabulary, {field.name: cells})
-    null = encoded.ids[:, 0] == null_id
-    if encoded.tails is not None:
-        null[encoded.tails.cells()[encoded.tails.ids != null_id]] = False
-    missing = members(field, cells).lengths == 0 if field.is_list else fingerprints(field, cells) == MISSING
+    null = vocabulary.at_null(encode_columns(vocabulary, {field.name: cells}))[:, 0]
+    missing = are_missing(field, cells)
     return np.stack([null & ~missing, missing])
 
 

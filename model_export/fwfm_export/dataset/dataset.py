@@ -15,7 +15,7 @@ from fwfm_export import processes
 from fwfm_export.data import Paths, Table, open_table
 from fwfm_export.data.outcomes import find_outcome_columns
 from fwfm_export.dataset import shares, split
-from fwfm_export.dataset.columns import Column, settle_columns
+from fwfm_export.dataset.columns import SettledColumn, settle_columns
 from fwfm_export.dataset.coverage import Coverage, measure_coverage, warn_of_nulls
 from fwfm_export.dataset.log import ClickLog, FeatureCounts, Part
 from fwfm_export.dataset.merging import merged
@@ -171,7 +171,7 @@ def _parts(
     return train, held_out
 
 
-def _columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> tuple[list[Column], list[str]]:
+def _columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> tuple[list[SettledColumn], list[str]]:
     """The model's columns, and the names of those left out."""
     columns = []
     left_out = dict(plan.left_out)

@@ -9,13 +9,14 @@ import polars as pl
 
 from fwfm.bundle.manifest import Field
 from fwfm.errors import FwfmError
+from fwfm.spelling import fold
 from fwfm_export.data import lists, numbers
-from fwfm_export.data.names import WEIGHT_NAME, fold
-from fwfm_export.data.options import BAR
+from fwfm_export.data.names import WEIGHT_NAME
 from fwfm_export.dataset import times
 from fwfm_export.dataset.buckets import OWN_BUCKETS, SMALLEST_BUCKET
 from fwfm_export.dataset.leaks import gives_label_away
 from fwfm_export.dataset.profile import NUMBER, Profile
+from fwfm_export.options import BAR
 
 FEW = 64  # up to so many distinct decimals may well be codes
 FEW_TIMES = 12  # so many numbers may look like times by chance

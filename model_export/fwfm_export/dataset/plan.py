@@ -8,12 +8,12 @@ import polars as pl
 
 from fwfm.bundle.manifest import MAX_FIELDS, Field, Manifest
 from fwfm.errors import FwfmError
+from fwfm.spelling import fold
 from fwfm_export.data import Table
-from fwfm_export.data.names import fold
-from fwfm_export.data.options import flag
 from fwfm_export.data.outcomes import OutcomeColumns, find_outcome_columns, remembered
 from fwfm_export.dataset import kinds
 from fwfm_export.dataset.profile import COMMONEST
+from fwfm_export.options import flag
 from fwfm_export.training.options import COLUMN_CHOICES, Options
 
 MOST_OUTCOME_COLUMNS = 3

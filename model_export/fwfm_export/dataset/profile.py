@@ -9,13 +9,14 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from fwfm import spelling
 from fwfm.bundle.manifest import Field
 from fwfm.encoding.values import MISSING, fingerprints
 from fwfm_export.data.names import words
 from fwfm_export.dataset.log import ClickLog
 from fwfm_export.dataset.tally import Tally
 
-NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+NUMBER = re.compile(spelling.NUMBER)
 COMMONEST = 1000  # so many values are spelt out, and as many more from among the rest
 # What R, pandas, Excel, Hive and people write for a value that they do not have.
 MISSING_WORDS = ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "none"]

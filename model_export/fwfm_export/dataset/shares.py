@@ -10,14 +10,16 @@ import torch
 
 from fwfm.bundle.manifest import Field
 from fwfm_export import processes
-from fwfm_export.dataset.columns import Column, is_frequent
+from fwfm_export.dataset.columns import SettledColumn, is_frequent
 from fwfm_export.dataset.log import ClickLog, FeatureCounts, Part
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.dataset.scratch import Scratch
 from fwfm_export.examples import Examples
 
 
-def agreed_columns(log: ClickLog, train: Part, own: list[Column], min_count: int) -> list[Column]:
+def agreed_columns(
+    log: ClickLog, train: Part, own: list[SettledColumn], min_count: int
+) -> list[SettledColumn]:
     """The fields as the first process's share decided them, with the features of all shares."""
     own_counts = {column.field.name: column.counts for column in own}
     fields = _agreed_fields([column.field for column in own])
@@ -48,7 +50,7 @@ def _as_read(field: Field) -> Field:
     return field.model_copy(update={"edges": ()})
 
 
-def _of_all_shares(own: FeatureCounts, min_count: int) -> Column:
+def _of_all_shares(own: FeatureCounts, min_count: int) -> SettledColumn:
     """A frequent feature has at least an even part of `min_count` in some share. Only such are exchanged.
 
     The counts of the other features stay this share's. Their `first_rows` mean nothing afterwards.
@@ -75,7 +77,9 @@ def _of_all_shares(own: FeatureCounts, min_count: int) -> Column:
     order = np.argsort(-counts, kind="stable")
     all_keys = np.concatenate([keys[order], np.delete(own.keys, places)])
     all_counts = np.concatenate([counts[order], np.delete(own.counts, places)])
-    return Column(replace(own, keys=all_keys, counts=all_counts), texts[order[frequent[order]]].tolist())
+    return SettledColumn(
+        replace(own, keys=all_keys, counts=all_counts), texts[order[frequent[order]]].tolist()
+    )
 
 
 def all_held_out(scratch: Scratch, own: Iterator[Examples], rows: int) -> StoredExamples:

@@ -26,7 +26,7 @@ CHUNK_BYTES = 1 << 26
 Rows = NDArray[np.int64]  # numbers of a table's rows, counted from 0 and rising
 
 
-class StoredColumn(NamedTuple):
+class SpooledColumn(NamedTuple):
     """Where one chunk of a `CodedColumn` lies."""
 
     distinct: Extent
@@ -42,7 +42,7 @@ class Spool:
         self._scratch = scratch
         self._table = table
         self._fields = fields
-        self._stored: list[dict[str, StoredColumn]] = []
+        self._stored: list[dict[str, SpooledColumn]] = []
         self._starts = [0]  # of each chunk, and then the end
         self._waiting: dict[str, list[PackedColumn]] = {field.name: [] for field in fields}
         self._waiting_rows = 0
@@ -81,10 +81,10 @@ class Spool:
             column = column.cast(pl.String).cast(pl.Float64)
         return PackedColumn.of(column)
 
-    def _store(self, pieces: list[PackedColumn]) -> StoredColumn:
+    def _store(self, pieces: list[PackedColumn]) -> SpooledColumn:
         column = CodedColumn.of(pieces)
         distinct = self._scratch.append(column.distinct.data.data)
-        return StoredColumn(distinct, len(column.distinct), self._scratch.append(column.codes.data))
+        return SpooledColumn(distinct, len(column.distinct), self._scratch.append(column.codes.data))
 
     def chunks(self, rows: Rows) -> Iterator["Chunk"]:
         """`rows`, divided among the chunks that hold them."""

@@ -13,7 +13,7 @@ from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.errors import FwfmError
 from fwfm_export.export import write_bundle
 from fwfm_export.importers.check import check_predictions
-from fwfm_export.importers.weights import Array, build_network
+from fwfm_export.importers.weights import Array, network_of_arrays
 
 Location = str | Path
 
@@ -28,7 +28,7 @@ class ImportedModel:
 
     def write(self, out: Location, sampled_at: float, check: Location | None) -> Manifest:
         vocabulary = Vocabulary.build(self.fields, self.features)
-        network = build_network(self.weights, vocabulary)
+        network = network_of_arrays(self.weights, vocabulary)
         return write_bundle(
             out,
             network,

@@ -18,7 +18,7 @@ REQUIRED = ("embeddings", "pair_weights", "bias")
 LINEAR: dict[str, Linear] = {"linear_lw": "lw", "linear_felv": "felv", "linear_filv": "filv"}
 
 
-def build_network(weights: Mapping[str, Array], vocabulary: Vocabulary) -> FwFM:
+def network_of_arrays(weights: Mapping[str, Array], vocabulary: Vocabulary) -> FwFM:
     linear = _linear_name(weights)
     embeddings, rows, n = weights["embeddings"], vocabulary.size, len(vocabulary.fields)
     if embeddings.ndim != 2 or embeddings.shape[0] != rows or embeddings.shape[1] == 0:

@@ -111,7 +111,7 @@ class Checkpoint:
     @classmethod
     def load(cls, bundle: Path, manifest: Manifest) -> Self:
         options = read_options({}, manifest)
-        _require_checkpoint(bundle, manifest)
+        _require_checkpoint(bundle, manifest, options)
         for name in (FILE, files.FEATURES, files.TABLE):
             files.verify_file(bundle / name, manifest)
         vocabulary = Vocabulary(manifest.fields, manifest.sizes, np.load(bundle / files.TABLE))
@@ -133,8 +133,8 @@ class Checkpoint:
             )
 
 
-def _require_checkpoint(bundle: Path, manifest: Manifest) -> None:
-    if manifest.model in ("poly2", "ffm"):
+def _require_checkpoint(bundle: Path, manifest: Manifest, options: Options) -> None:
+    if options.hashes_ids:
         raise FwfmError(f"{manifest.model} models have no training state; train with --model lr, fm or fwfm")
     if manifest.training and manifest.training.interrupted:
         raise FwfmError(f"{bundle} has no training state, as its training was interrupted; {RETRAIN}")

@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 ROWS_PER_CHECK = 2_000_000  # longer epochs are validated several times
 SNAPSHOTS_PER_CHECK = 4
 COUNTED_EPOCH_STEPS = 100  # an epoch goes over a few rows of large counts until it has taken so many
-IMPRESSIONS_PER_STEP, MOST_COUNTED_STEPS = 1000, 3000  # such rows earn steps that no stall cuts short
 DIVERGED = 3.0  # a log loss; tossing a coin gives 0.69
 
 
@@ -59,7 +58,6 @@ def run_epochs(
     checks = max(processes.from_each(math.ceil(passes * len(train) / ROWS_PER_CHECK)))  # in an epoch
     last_step = options.epochs * epoch_steps
     check_steps = math.ceil(epoch_steps / checks)
-    least_steps = max(processes.from_each(_least_counted_steps(train) if passes > 1 else 0))
     replicas = Replicas(learner) if processes.count() > 1 else None
     seconds = 0.0
 
@@ -73,9 +71,7 @@ def run_epochs(
 
     feed = Feed(train, learner.batch_size, options.seed, before_span=show)
     try:
-        while learner.steps < last_step:
-            if learner.steps >= least_steps and judge.has_stalled(attempt.losses, check_steps, epoch_steps):
-                break
+        while learner.steps < last_step and not judge.has_stalled(attempt.losses, check_steps, epoch_steps):
             started = time.perf_counter()
             train_loss = _take_steps(learner, replicas, feed, min(check_steps, last_step - learner.steps))
             seconds += time.perf_counter() - started
@@ -126,11 +122,6 @@ def _passes_per_epoch(train: StoredExamples, batch_size: int) -> int:
     """One, unless a few rows count many impressions: they need steps as the log that they sum up would."""
     impressions_per_row = train.outcomes.logged.sum() / len(train)
     return max(int(min(impressions_per_row, COUNTED_EPOCH_STEPS / train.batch_count(batch_size))), 1)
-
-
-def _least_counted_steps(train: StoredExamples) -> int:
-    """The heaviest rows rule the validation loss, which levels off before the lighter ones are fitted."""
-    return int(min(train.outcomes.logged.sum() / IMPRESSIONS_PER_STEP, MOST_COUNTED_STEPS))
 
 
 def _divergence(loss: float, options: Options) -> FwfmError:

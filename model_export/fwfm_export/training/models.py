@@ -45,7 +45,7 @@ def _untrained(vocabulary: Vocabulary, options: Options, rows: int) -> Network:
         _require_memory(math.prod(shape) * k)
         return torch.from_numpy(random.standard_normal((*shape, k), np.float32)).mul_(EMBEDDING_START)
 
-    if options.model in ("poly2", "ffm") and n < 2:
+    if options.hashes_ids and n < 2:
         raise FwfmError(f"--model {options.model} needs at least two fields; use --model lr")
     if options.model == "lr":
         return LR(n, torch.zeros(m))
@@ -113,4 +113,5 @@ def _groups(vocabulary: Vocabulary, groups: dict[str, tuple[str, ...]]) -> list[
     """Each field's group. The fields that no group names form one more."""
     owners = {member: group for group, members in groups.items() for member in members}
     names = [owners.get(field.name) for field in vocabulary.fields]
-    return list(map(list(dict.fromkeys(names)).index, names))
+    distinct = list(dict.fromkeys(names))
+    return [distinct.index(name) for name in names]

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import secrets
+from datetime import datetime
 from pathlib import Path
 
 from fwfm.bundle import formats
@@ -107,10 +109,24 @@ def copy_verified(bundle: Path, private: Path, rest: Rest = no_rest) -> Manifest
 
 
 def flush(*paths: Path) -> None:
-    """Put files and folders on the disk, so that a power cut after a rename cannot leave half of them."""
+    """Put files and folders on the disk."""
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def put_in_place(staged: Path, target: Path) -> None:
+    """Rename a finished file, or a folder of files, so that no crash or power cut leaves half of it."""
+    if staged.is_dir():
+        flush(*staged.iterdir())
+    flush(staged)
+    staged.replace(target)
+    flush(target.parent)
+
+
+def version_name(created: datetime) -> str:
+    """Names sort by time, and two of the same second differ."""
+    return f"{created:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"

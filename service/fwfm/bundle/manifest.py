@@ -12,7 +12,7 @@ MOST_SHOWN_FEATURES = 100
 PLACEHOLDER = "example"
 
 Transform = Literal["text", "integer", "exact", "number", "log_squared", "buckets", "scale"]
-Text = Annotated[str, pydantic.Field(min_length=1)]
+NonEmpty = Annotated[str, pydantic.Field(min_length=1)]
 Value = str | float | None
 FileName = Annotated[str, pydantic.Field(pattern=r"^\w[\w.-]*$")]
 
@@ -43,9 +43,9 @@ class Field(Record):
     spaces: Literal["unicode", "ascii"] = "unicode"  # which ones are trimmed
     # A numeric field also reads numbers as its log spelt them, such as "1.234,5 €".
     decimal_mark: Literal[".", ","] | None = None
-    unit: Text | None = None
+    unit: NonEmpty | None = None
     is_list: bool = False
-    separator: Text | None = None  # splits a list that comes as joined text
+    separator: NonEmpty | None = None  # splits a list that comes as joined text
     linear_only: bool = False  # the field has no pair terms
 
     @computed_field  # type: ignore[prop-decorator]
@@ -132,7 +132,7 @@ class Training(Record):
     update: Update | None = None
 
 
-class Table(Record):
+class WeightTable(Record):
     """Where a float32 matrix lies in the weights file."""
 
     offset: int
@@ -150,7 +150,7 @@ class Manifest(Record):
     model: str
     fields: Annotated[tuple[Field, ...], pydantic.Field(min_length=1, max_length=MAX_FIELDS)]
     sizes: tuple[int, ...]  # rows of each field, its NULL included
-    tables: dict[str, Table]
+    tables: dict[str, WeightTable]
     sampling_rate: float = 1.0  # already corrected for in the graphs' bias
     label: str | None = None
     weight_column: str | None = None

@@ -7,8 +7,8 @@ import numpy as np
 
 from fwfm.catalogue import factors, shortlist
 from fwfm.catalogue.cells import AT_NULL, IS_KNOWN, IS_MISSING, States
-from fwfm.catalogue.dense_weights import EMBEDDINGS, LINEAR
 from fwfm.catalogue.factors import Doubles
+from fwfm.catalogue.field_weights import EMBEDDINGS, LINEAR
 from fwfm.catalogue.packed_arrays import MappedArrays
 from fwfm.catalogue.preparing import Prepared
 from fwfm.compiled import kernel

@@ -1,6 +1,6 @@
 """Auctions among a catalogue's ads. `offers` has one request's context for each model that takes part.
 
-Each auction is a generator that pauses after about a millisecond's work, and returns its outcome.
+Each auction is a generator that pauses after about a millisecond's work, and returns its decision.
 """
 
 from collections.abc import Generator, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from fwfm.catalogue import ads, factors, filters, shortlist
 from fwfm.catalogue.ads import Offer
 from fwfm.catalogue.catalogue import UNKNOWN, Catalogue
-from fwfm.catalogue.decision import Outcome, checked_bids, decide
+from fwfm.catalogue.decision import Decision, checked_bids, decide
 from fwfm.catalogue.filters import Passing, Where
 from fwfm.encoding.encoded import Floats, Ids
 
@@ -19,16 +19,16 @@ FILTERED_ADS_PER_STEP = 2**19
 NO_ROWS = np.empty(0, np.int32)
 NO_SCORES = np.empty(0, np.float32)
 
-Auction = Generator[None, None, Outcome]
+Auction = Generator[None, None, Decision]
 
 
-def finish(auction: Auction) -> Outcome:
+def finish(auction: Auction) -> Decision:
     try:
         while True:
             next(auction)
     except StopIteration as end:
-        outcome: Outcome = end.value
-        return outcome
+        decision: Decision = end.value
+        return decision
 
 
 def score_ids(
@@ -56,9 +56,9 @@ def score_ids(
                 probabilities[first : first + size] = offer.probabilities(rows[first : first + size])
     for offer in offers:
         offer.count(rows)
-    outcome = decide(by_model, amounts, top_k)
-    outcome.unknown_ids = [ids[place] for place in (rows == UNKNOWN).nonzero()[0].tolist()]
-    return outcome
+    decision = decide(by_model, amounts, top_k)
+    decision.unknown_ids = [ids[place] for place in (rows == UNKNOWN).nonzero()[0].tolist()]
+    return decision
 
 
 def rank(
@@ -97,7 +97,7 @@ def rank(
             if first:
                 yield
             leaders.admit(rows[first : min(first + size, contenders)])
-    return leaders.outcome()
+    return leaders.decision()
 
 
 class _Leaders:
@@ -121,14 +121,14 @@ class _Leaders:
         self._rows = rows.take(top)
         self._by_model = [probabilities.take(top) for probabilities in by_model]
 
-    def outcome(self) -> Outcome:
+    def decision(self) -> Decision:
         for offer in self._offers:
             offer.count(self._rows)
-        outcome = self._decide(self._rows, self._by_model, None)
-        outcome.ids = self._catalogue.keys_of(self._rows)
-        return outcome
+        decision = self._decide(self._rows, self._by_model, None)
+        decision.ids = self._catalogue.keys_of(self._rows)
+        return decision
 
-    def _decide(self, rows: Ids, by_model: Sequence[Floats], top_k: int | None) -> Outcome:
+    def _decide(self, rows: Ids, by_model: Sequence[Floats], top_k: int | None) -> Decision:
         bids = self._catalogue.bids
         return decide(by_model, None if bids is None else bids.take(rows), top_k)
 

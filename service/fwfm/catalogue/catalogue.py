@@ -20,8 +20,8 @@ from fwfm.encoding.table import SLOT
 from fwfm.encoding.vocabulary import LONGEST_QUOTE, Vocabulary
 from fwfm.errors import BadValue, CatalogueError, InputError, Location
 from fwfm.model.model import map_in
-from fwfm.names import matching
 from fwfm.rest import Rest, no_rest
+from fwfm.spelling import matching
 
 UNKNOWN = -1  # the row of an id that the catalogue lacks
 NO_BIDS: Floats = np.frombuffer(b"", np.float32)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from fwfm.bundle.manifest import Field
 from fwfm.catalogue.catalogue import Catalogue, StoredColumn, match_fields
-from fwfm.encoding import values
 from fwfm.encoding.candidates import Candidates
 from fwfm.encoding.encoded import Encoded
+from fwfm.encoding.values import are_missing
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.errors import BadValue, CatalogueError
 
@@ -32,13 +32,6 @@ def columns_by_field(catalogue: Catalogue, fields: Sequence[Field]) -> dict[int,
     names = [field.name for field in fields]
     matched = match_fields(names, list(catalogue.columns))
     return {names.index(name): catalogue.columns[column] for name, column in matched.items()}
-
-
-def are_missing(field: Field, cells: Sequence[Any]) -> NDArray[np.bool_]:
-    """Raises BadValue for a cell that the field refuses."""
-    if field.is_list:
-        return np.equal(values.members(field, cells).lengths, 0)
-    return np.equal(values.fingerprints(field, cells), values.MISSING)
 
 
 def checked_parts(
@@ -70,15 +63,10 @@ def encoded_parts(
 ) -> Iterator[tuple[Encoded, States]]:
     """The column's distinct cells as rows of the one field number `place`, some thousands at a time."""
     field = vocabulary.fields[place]
-    null_id = vocabulary.offsets[place]
     for cells, missing in checked_parts(catalogue, column, field):
         encoded = vocabulary.look_up(Candidates((field.name,), (cells,), len(cells), True, {}), True)
-        at_null = encoded.ids[:, 0] == null_id
-        if encoded.tails is not None:
-            at_null[encoded.tails.cells()[encoded.tails.ids != null_id]] = False
         states = np.full(len(cells), IS_KNOWN, np.uint8)
-        if field.transform != "scale":  # whose one row lies at NULL
-            states[at_null] = AT_NULL
+        states[vocabulary.at_null(encoded)[:, 0]] = AT_NULL
         states[missing] = IS_MISSING
         yield encoded, states
 

@@ -1,7 +1,7 @@
-"""From probabilities and bids to an auction's outcome. Every way of asking ends here."""
+"""From probabilities and bids to an auction's decision. Every way of asking ends here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -14,7 +14,7 @@ from fwfm.errors import InputError
 Bids = NDArray[np.float64]
 
 
-class Outcome(msgspec.Struct, gc=False):
+class Decision(msgspec.Struct, gc=False):
     """What a reply holds. NaN stands for the null of an unknown id, and None for a key that is left out."""
 
     predictions: Floats  # the product of `by_model`
@@ -24,7 +24,10 @@ class Outcome(msgspec.Struct, gc=False):
     ids: list[str] | None = None
     unknown_ids: list[Any] | None = None
 
-    def reply(self) -> dict[str, Any]:
+    def reply(
+        self, model: str, version: str, asked: Mapping[str, str], ignored: Collection[str]
+    ) -> dict[str, Any]:
+        """`model` is the main one, with its `version`. `asked` has the versions of any that were named."""
         reply: dict[str, Any] = {} if self.ids is None else {"ids": self.ids}
         reply["predictions"] = self.predictions
         if self.values is not None:
@@ -33,6 +36,16 @@ class Outcome(msgspec.Struct, gc=False):
             reply["top"] = self.top
         if self.unknown_ids is not None:
             reply["unknown_ids"] = self.unknown_ids
+        reply["version"] = version
+        if asked:
+            reply["by_model"] = {
+                name: {"predictions": predictions, "version": asked[name]}
+                for name, predictions in zip(asked, self.by_model, strict=True)
+            }
+            if model not in asked:
+                reply["version"] = next(iter(asked.values()))
+        if ignored:
+            reply["ignored_fields"] = sorted(ignored)
         return reply
 
 
@@ -50,18 +63,18 @@ def checked_bids(bids: Sequence[float], candidates: int) -> Bids:
     return numbers
 
 
-def decide(by_model: Sequence[Floats], bids: Bids | None, top_k: int | None) -> Outcome:
+def decide(by_model: Sequence[Floats], bids: Bids | None, top_k: int | None) -> Decision:
     """`top` has the highest values first and equal ones in their order. An unknown id is never in it."""
     predictions = by_model[0]
     for probabilities in by_model[1:]:
         predictions = predictions * probabilities
-    outcome = Outcome(predictions, by_model)
+    decision = Decision(predictions, by_model)
     worth: NDArray[Any] = predictions
     if bids is not None:
-        worth = outcome.values = bids * predictions
+        worth = decision.values = bids * predictions
     if top_k:
         top = (-worth).argsort(kind="stable")[:top_k]  # NaN comes last
         if len(top) and math.isnan(worth[top[-1]]):
             top = top[~np.isnan(worth[top])]
-        outcome.top = top
-    return outcome
+        decision.top = top
+    return decision

@@ -25,8 +25,8 @@ from numpy.typing import NDArray
 
 from fwfm.catalogue.catalogue import Catalogue
 from fwfm.catalogue.cells import AdCoverage, columns_by_field, coverage_of, encoded_parts
-from fwfm.catalogue.dense_weights import EMBEDDINGS, LINEAR, is_factorised, read_dense_weights
 from fwfm.catalogue.factors import own_terms_of_ads, padded
+from fwfm.catalogue.field_weights import EMBEDDINGS, LINEAR, is_factorised, read_field_weights
 from fwfm.catalogue.packed_arrays import ArrayWriter
 from fwfm.catalogue.shortlist import LARGEST_BYTE
 from fwfm.encoding.encoded import Encoded, Floats, Ids
@@ -130,7 +130,7 @@ def _pooled(cells: _Cells, table: Floats | None, rest: Rest) -> Floats:
 def _write_factors(
     writer: ArrayWriter, cells: _Cells, model: Model, coverage: AdCoverage, rest: Rest
 ) -> Prepared:
-    weights = read_dense_weights(model)
+    weights = read_field_weights(model)
     dim = weights.field_vectors.shape[1]
     v = _pooled(cells, model.scorer.tables.get(EMBEDDINGS), rest)
     w = _pooled(cells, model.scorer.tables.get(LINEAR), rest)

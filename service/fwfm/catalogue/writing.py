@@ -1,6 +1,5 @@
 """Writes a catalogue's file from columns that have been checked."""
 
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,6 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from fwfm.bundle.files import version_name
 from fwfm.bundle.manifest import Field
 from fwfm.catalogue.packed_arrays import ArrayWriter
 from fwfm.catalogue.stored import CELLS_PER_PART, About, ColumnRecord
@@ -43,7 +43,7 @@ def write_catalogue(
             with np.errstate(divide="ignore"):
                 writer.add("log_bids", np.log(bids).astype(np.float32))
         now = datetime.now(UTC)
-        about = About(f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}", now, len(keys), key, bid, records)
+        about = About(version_name(now), now, len(keys), key, bid, records)
         writer.finish(about)
     return about
 

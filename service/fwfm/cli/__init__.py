@@ -13,21 +13,44 @@ from fwfm.errors import FwfmError
 TRAIN_EXTRA = {"jinja2", "onnx", "polars", "scipy", "threadpoolctl", "torch", "tqdm", "xopen", "yaml"}
 WITH_VERBOSE = ("train", "update", "compare", "score", "evaluate", "report")
 
+# Each command's module has a function `define_COMMAND`, which gives it its arguments and what to run.
+COMMANDS = {
+    "demo": ("serve", "serve a small model that was trained on generated data"),
+    "serve": ("serve", "serve a bundle or a model folder over HTTP, following changes to it"),
+    "train": ("train", "train a model on a click log and write its bundle"),
+    "update": ("train", "go on training a model on new rows alone, and write the new bundle"),
+    "compare": ("train", "train every model on one split and compare them"),
+    "import": ("importing", "make a bundle of a model trained elsewhere"),
+    "inspect": ("inspect", "verify a bundle, and show its fields and training metrics"),
+    "score": ("score", "write a click probability for each row of a file"),
+    "evaluate": ("score", "measure a model, or logged predictions, on rows with known clicks"),
+    "report": ("score", "draw what a model has learnt and how well it fits a log"),
+    "simulate": ("simulate", "write a generated click log, for trying things"),
+    "publish": ("folder", "copy a bundle into a model folder, and serve it"),
+    "promote": ("folder", "make the canary live"),
+    "rollback": ("folder", "end the canary, or else step back one version"),
+    "status": ("folder", "list a model folder's versions, and which serve"),
+    "catalogue": ("catalogue", "replace the ads that a model folder's servers hold"),
+}
 
-def build_parser() -> argparse.ArgumentParser:
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    """Only the command that is named is defined, so none waits for another's imports."""
     parser = argparse.ArgumentParser(
         prog="fwfm", description="Train click models and serve their predictions."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in ("serve", "train", "importing", "score", "report", "folder", "catalogue"):
-        import_module(f"fwfm.cli.{name}").register(commands)
-    for name in WITH_VERBOSE:
-        commands.choices[name].add_argument("-v", "--verbose", action="store_true", help="log every detail")
-    return parser
+    for name, (module, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if name in WITH_VERBOSE:
+            command.add_argument("-v", "--verbose", action="store_true", help="log every detail")
+        if name in argv[:1]:
+            getattr(import_module(f"fwfm.cli.{module}"), f"define_{name}")(command)
+    return parser.parse_args(argv)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args = build_parser().parse_args(argv)
+    args = parse_arguments(sys.argv[1:] if argv is None else argv)
     verbose = vars(args).pop("verbose", False)
     logging.basicConfig(format="%(message)s")
     for package in ("fwfm", "fwfm_export"):

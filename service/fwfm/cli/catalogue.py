@@ -4,15 +4,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from fwfm.cli.data import DATA_HELP, add_data_options, data_options
+from fwfm.cli.flags import DATA_HELP, add_data_options, data_options
 
 
-def register(commands: Any) -> None:
-    parser = commands.add_parser(
-        "catalogue",
-        help="replace the ads that a model folder's servers hold",
-        description="Replace a model folder's catalogue: one row for each ad, with the fields that belong "
-        "to the ad. Other columns are kept for filters. A running server follows it.",
+def define_catalogue(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "DATA has one row for each ad, with the fields that belong to the ad. Other columns are kept for "
+        "filters. A running server follows it."
     )
     parser.add_argument("folder", metavar="FOLDER", type=Path)
     parser.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)

@@ -6,23 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from fwfm.cli.catalogue import print_catalogue
-from fwfm.cli.data import add_data_options, data_options
+from fwfm.cli.flags import add_data_options, add_json, data_options
 
 FIGURES = ("auc", "log_loss", "normalized_entropy")
 
 
-def register(commands: Any) -> None:
-    def add(name: str, summary: str, run: Any) -> argparse.ArgumentParser:
-        parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary)
-        parser.set_defaults(run=run)
-        if run is _publish:
-            parser.add_argument("bundle", type=Path, metavar="BUNDLE", help="the model to publish")
-        parser.add_argument("folder", type=Path, metavar="FOLDER", help="the model folder that servers watch")
-        return parser
+def _add_folder(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="the model folder that servers watch")
 
-    publish = add("publish", "copy a bundle into a model folder, and serve it", _publish)
-    add_data_options(publish)
-    option = publish.add_argument
+
+def define_publish(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("bundle", type=Path, metavar="BUNDLE", help="the model to publish")
+    _add_folder(parser)
+    add_data_options(parser)
+    option = parser.add_argument
     option("--canary", type=float, metavar="PERCENT", help="send it only this share of the requests")
     option(
         "--check",
@@ -39,15 +36,26 @@ def register(commands: Any) -> None:
     )
     option("--release-hold", action="store_true", help="publish after a rollback; every other guard stands")
     option("--force", action="store_true", help="override every guard, naming each; --check still holds")
+    parser.set_defaults(run=_publish)
 
-    add("promote", "make the canary live", _promote)
 
-    option = add("rollback", "end the canary, or else step back one version", _rollback).add_argument
+def define_promote(parser: argparse.ArgumentParser) -> None:
+    _add_folder(parser)
+    parser.set_defaults(run=_promote)
+
+
+def define_rollback(parser: argparse.ArgumentParser) -> None:
+    _add_folder(parser)
+    option = parser.add_argument
     option("--to", metavar="VERSION", help="go to this version")
     option("--force", action="store_true", help="even if it needs a field that the live version lacks")
+    parser.set_defaults(run=_rollback)
 
-    option = add("status", "list a model folder's versions, and which serve", _status).add_argument
-    option("--json", action="store_true", help="print one JSON object")
+
+def define_status(parser: argparse.ArgumentParser) -> None:
+    _add_folder(parser)
+    add_json(parser)
+    parser.set_defaults(run=_status)
 
 
 def _publish(args: argparse.Namespace) -> None:

@@ -1,12 +1,9 @@
 """`fwfm import`."""
 
 import argparse
-from typing import Any
 
 
-def register(commands: Any) -> None:
-    summary = "make a bundle of a model trained elsewhere"
-    parser = commands.add_parser("import", help=summary, description=summary)
+def define_import(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source", metavar="SOURCE", help="a folder with vocabulary.json and weights.npz, or of a FuxiCTR run"
     )
@@ -28,10 +25,10 @@ def register(commands: Any) -> None:
     run_files.add_argument("--config", metavar="FOLDER", help="has model_config.yaml and dataset_config.yaml")
     run_files.add_argument("--checkpoint", metavar="FILE", help="the .model file")
     run_files.add_argument("--data", metavar="FOLDER", help="has feature_map.json and feature_vocab.json")
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=_import)
 
 
-def run(args: argparse.Namespace) -> None:
+def _import(args: argparse.Namespace) -> None:
     from fwfm_export import import_model
 
     manifest = import_model(

@@ -1,70 +1,49 @@
-"""`fwfm score`, `fwfm evaluate` and `fwfm simulate`."""
+"""The commands that run a model over DATA: `fwfm score`, `evaluate` and `report`."""
 
 import argparse
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fwfm.cli.data import DATA_HELP, add_data_options, comma_separated, data_options
+from fwfm.cli.flags import DATA_HELP, OUT_FORMATS, add_data_options, add_json, add_names, data_options
 from fwfm.errors import FwfmError
 
-OUT_FORMATS = ".csv, .tsv, .csv.gz or .parquet"
 FIGURES = ("auc", "log_loss", "calibration", "normalized_entropy", "rows")
 MOST_PRINTED_SEGMENTS = 100
 
 
-def register(commands: Any) -> None:
-    score = scoring_parser(
-        commands, "score", "write a click probability for each row of a file", labelled=False
-    )
-    score.add_argument(
-        "--keep",
-        type=comma_separated,
-        action="extend",
-        default=[],
-        metavar="A,B",
-        help="columns to carry through",
-    )
-    score.add_argument("--out", default="-", metavar="FILE", help=f"{OUT_FORMATS} (default: standard output)")
-    score.set_defaults(run=_score)
-
-    summary = "measure a model, or logged predictions, on rows with known clicks"
-    usage = "%(prog)s BUNDLE DATA... [options]\n       %(prog)s --scores COLUMN DATA... [options]"
-    evaluate = commands.add_parser("evaluate", help=summary, description=summary, usage=usage)
-    evaluate.add_argument("bundle", metavar="BUNDLE", help="the model; left out with --scores")
-    data = evaluate.add_argument("data", nargs="+", default=[], metavar="DATA", help=DATA_HELP)
-    data.required = False  # with --scores, BUNDLE takes the first; nargs="*" would refuse a flag before DATA
-    evaluate.add_argument("--scores", metavar="COLUMN", help="judge the predictions in this column of DATA")
-    evaluate.add_argument(
-        "--by",
-        type=comma_separated,
-        action="extend",
-        default=[],
-        metavar="A,B",
-        help="also measure each segment",
-    )
-    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
-    add_data_options(evaluate)
-    evaluate.set_defaults(run=_evaluate)
-
-    summary = "write a generated click log, for trying things"
-    simulate = commands.add_parser("simulate", help=summary, description=summary)
-    simulate.add_argument("--rows", type=int, required=True, metavar="N", help="how many impressions")
-    simulate.add_argument("--out", required=True, metavar="FILE", help=OUT_FORMATS)
-    simulate.add_argument(
-        "--seed", type=int, default=0, metavar="N", help="draws other rows of the same world"
-    )
-    simulate.add_argument("--day", type=int, metavar="N", help="that day, from 0, of a market that changes")
-    simulate.set_defaults(run=_simulate)
-
-
-def scoring_parser(commands: Any, name: str, summary: str, *, labelled: bool) -> argparse.ArgumentParser:
-    """For a command that runs a model over DATA."""
-    parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+def define_score(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", metavar="BUNDLE", help="the model")
     parser.add_argument("data", nargs="+", metavar="DATA", help=DATA_HELP)
-    add_data_options(parser, labelled=labelled)
-    return parser
+    add_names(parser, "--keep", "columns to carry through")
+    parser.add_argument(
+        "--out", default="-", metavar="FILE", help=f"{OUT_FORMATS} (default: standard output)"
+    )
+    add_data_options(parser, labelled=False)
+    parser.set_defaults(run=_score)
+
+
+def define_evaluate(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s BUNDLE DATA... [options]\n       %(prog)s --scores COLUMN DATA... [options]"
+    parser.add_argument("bundle", metavar="BUNDLE", help="the model; left out with --scores")
+    data = parser.add_argument("data", nargs="+", default=[], metavar="DATA", help=DATA_HELP)
+    data.required = False  # with --scores, BUNDLE takes the first; nargs="*" would refuse a flag before DATA
+    parser.add_argument("--scores", metavar="COLUMN", help="judge the predictions in this column of DATA")
+    add_names(parser, "--by", "also measure each segment")
+    add_json(parser)
+    add_data_options(parser)
+    parser.set_defaults(run=_evaluate)
+
+
+def define_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("bundle", metavar="BUNDLE", help="the model")
+    parser.add_argument("data", nargs="+", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("--out", metavar="FILE", help="the HTML page to write")
+    add_names(parser, "--by", "show calibration for these columns' segments (default: the weightiest fields)")
+    add_json(parser)
+    add_data_options(parser)
+    parser.set_defaults(run=_report)
 
 
 def _score(args: argparse.Namespace) -> None:
@@ -118,7 +97,10 @@ def _shown(figure: float | None) -> str:
     return f"{figure:.5f}" if isinstance(figure, float) else str(figure)
 
 
-def _simulate(args: argparse.Namespace) -> None:
-    from fwfm_export.simulation import simulate
+def _report(args: argparse.Namespace) -> None:
+    if args.out is None and not args.json:
+        raise FwfmError("give --out report.html for the page, --json for its numbers, or both")
+    from fwfm_export.analysis.report import report
 
-    simulate(args.rows, args.out, seed=args.seed, day=args.day)
+    numbers = report(args.bundle, args.data, args.out, by=args.by, **data_options(args))
+    print(json.dumps(numbers, allow_nan=False) if args.json else args.out)

@@ -2,137 +2,72 @@
 
 import argparse
 import json
+import os
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fwfm.cli.data import DATA_HELP, add_data_options, comma_separated, data_options
-from fwfm.errors import FwfmError
+from fwfm.bundle.manifest import Metrics
+from fwfm.cli.flags import DATA_HELP, add_data_options, add_json, add_names, add_options
+from fwfm_export.training.options import Options
 
-if TYPE_CHECKING:
-    from fwfm.bundle.manifest import Metrics
-
-WORKERS_HELP = "threads to use (default: the CPUs that this process may use)"
+OF_ONE_MODEL = ("model", "linear", "hash_size")  # `compare` sets these itself
 
 
-def register(commands: Any) -> None:
-    train, model = _parser(commands, "train", "train a model on a click log and write its bundle")
-    train.add_argument("--out", required=True, metavar="BUNDLE", help="the directory to create")
-    model.add_argument("--model", choices=["lr", "poly2", "fm", "ffm", "fwfm"], help="default: fwfm")
-    model.add_argument(
-        "--linear", choices=["lw", "felv", "filv", "ones"], help="FwFM's linear term (default: filv)"
-    )
-    model.add_argument("--hash-size", type=int, metavar="N", help="slots for Poly2's pairs or FFM's features")
-    train.set_defaults(run=_train)
+def define_train(parser: argparse.ArgumentParser) -> None:
+    _add_logs(parser)
+    _add_out(parser)
+    add_options(parser, Options, Options.model_fields)
+    parser.set_defaults(run=_train)
 
-    summary = "go on training a model on new rows alone, and write the new bundle"
-    update = commands.add_parser("update", help=summary, description=summary)
-    update.add_argument("source", metavar="FROM", help="a bundle, or a model folder's live version")
-    update.add_argument("data", nargs="+", metavar="DATA", help=DATA_HELP)
-    update.add_argument("--out", required=True, metavar="BUNDLE", help="the directory to create")
-    update.add_argument(
+
+def define_update(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="FROM", help="a bundle, or a model folder's live version")
+    parser.add_argument("data", nargs="+", metavar="DATA", help=DATA_HELP)
+    _add_out(parser)
+    parser.add_argument(
         "--skip-learnt",
         action="store_true",
         help="pass over files that FROM has learnt, and write nothing if no other is left",
     )
-    update.add_argument("--json", action="store_true", help="print the result as JSON")
-    update.add_argument("--workers", type=int, metavar="N", help=WORKERS_HELP)
-    add_data_options(update)
-    update.set_defaults(run=_update)
-
-    compare, model = _parser(commands, "compare", "train every model on one split and compare them")
-    model.add_argument(
-        "--models",
-        type=comma_separated,
-        action="extend",
-        metavar="A,B",
-        help="only these, such as lr,fwfm-filv",
-    )
-    compare.set_defaults(run=_compare)
+    add_json(parser)
+    add_data_options(parser)
+    add_options(parser, Options, ["workers"])
+    parser.set_defaults(run=_update)
 
 
-def _parser(commands: Any, name: str, summary: str) -> tuple[argparse.ArgumentParser, Any]:
-    # Options that are not given stay absent, so that --like can supply them.
-    parser = commands.add_parser(name, help=summary, description=summary, argument_default=argparse.SUPPRESS)
-    parser.add_argument("data", nargs="+", metavar="DATA", help=DATA_HELP)
-    parser.add_argument("--like", metavar="BUNDLE", help="keep that model's fields, kinds and options")
-    parser.add_argument("--json", action="store_true", default=False, help="print the result as JSON")
+def define_compare(parser: argparse.ArgumentParser) -> None:
+    _add_logs(parser)
+    add_names(parser, "--models", "only these, such as lr,fwfm-filv")
+    add_options(parser, Options, [name for name in Options.model_fields if name not in OF_ONE_MODEL])
+    parser.set_defaults(run=_compare)
 
-    add = parser.add_argument_group("rows").add_argument
+
+def _add_logs(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", nargs="+", metavar="DATA", help=DATA_HELP)
     add("--valid", action="append", metavar="FILE", help="rows for early stopping (default: a tenth of DATA)")
     add("--test", action="append", metavar="FILE", help="rows that are only measured")
-    add("--time-column", metavar="COLUMN", help="recent rows validate, count for more and set the level")
-    add("--downsample", type=float, metavar="RATE", help="keep this share of the non-clicks in training")
-
-    add_data_options(parser)
-    add = parser.add_argument_group("columns").add_argument
-    for option, meaning in {
-        "--ignore": "columns to leave out",
-        "--numeric": "columns to bucket (default: those that hold fractions)",
-        "--categorical": "columns to keep as categories, whatever they look like",
-        "--linear-only": "fields with no pair terms, such as position",
-    }.items():
-        add(option, type=comma_separated, action="extend", metavar="A,B", help=meaning)
-    add(
-        "--min-count",
-        type=int,
-        metavar="N",
-        help="rarer features become NULL (default: 2, more for large logs)",
-    )
-
-    model = parser.add_argument_group("model")
-    model.add_argument(
-        "--dim",
-        type=int,
-        metavar="K",
-        help="size of the embeddings (default: 10, or 32 where that is clearly better)",
-    )
-    model.add_argument(
-        "--group",
-        dest="groups",
-        type=_group,
-        action="extend",
-        nargs="+",
-        metavar="NAME=A,B",
-        help="a group of fields; FwFM learns a weight for each pair of groups",
-    )
-
-    add = parser.add_argument_group("optimiser").add_argument
-    add("--epochs", type=int, metavar="N", help="at most so many; it stops early (default: 100)")
-    add("--learning-rate", "--lr", type=float, metavar="X", help="Adagrad's step size (default: 0.2)")
-    add(
-        "--l2",
-        type=float,
-        metavar="X",
-        help="the penalty, against the loss summed over all rows (default: 15, tuned on small logs)",
-    )
-    add("--batch-size", type=int, metavar="N", help="default: up to 2048, by the size of the log")
-    add("--seed", type=int, metavar="N", help="the same seed gives the same model (default: 0)")
-    add("--device", choices=["cpu", "cuda"], help="default: cpu")
-    add("--workers", type=int, metavar="N", help=WORKERS_HELP)
-    return parser, model
+    add("--like", metavar="BUNDLE", help="keep that model's fields, kinds and options")
+    add_json(parser)
 
 
-def _group(text: str) -> tuple[str, list[str]]:
-    name, _, members = text.partition("=")
-    if not name or not comma_separated(members):
-        raise argparse.ArgumentTypeError(f"write a group as NAME=A,B, not {text!r}")
-    return name, comma_separated(members)
+def _add_out(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", required=True, metavar="BUNDLE", help="the directory to create")
 
 
-def _options(args: argparse.Namespace) -> dict[str, Any]:
-    options = {name: value for name, value in vars(args).items() if name not in ("run", "json")}
-    if "groups" in options:
-        options["groups"] = dict(args.groups)
-        if len(options["groups"]) < len(args.groups):
-            raise FwfmError("two groups have the same name; give each --group its own")
-    return options
+def _keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """For the command's Python function. Call it before Polars is imported, which then sizes its pool."""
+    if getattr(args, "workers", 0) > 0:
+        os.environ.setdefault("POLARS_MAX_THREADS", str(args.workers))
+    return {name: value for name, value in vars(args).items() if name not in ("run", "json")}
 
 
 def _train(args: argparse.Namespace) -> None:
+    keywords = _keywords(args)
     from fwfm_export.processes import launched_rank
     from fwfm_export.training.run import train
 
-    trained = train(**_options(args))
+    trained = train(**keywords)
     if launched_rank() > 0:
         return
     parts = {"valid": trained.valid, "test": trained.test}
@@ -150,16 +85,10 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _update(args: argparse.Namespace) -> None:
+    keywords = _keywords(args)
     from fwfm_export.updating.run import update
 
-    updated = update(
-        args.source,
-        args.data,
-        args.out,
-        skip_learnt=args.skip_learnt,
-        workers=args.workers,
-        **data_options(args),
-    )
+    updated = update(**keywords)
     if updated is None:
         if args.json:
             print(json.dumps({"before": None, "rows": 0, "added": 0, "dropped": 0}))
@@ -176,7 +105,7 @@ def _update(args: argparse.Namespace) -> None:
         print(f"held out, new model: {_in_words(record.trial.new)}")
 
 
-def _in_words(metrics: "Metrics") -> str:
+def _in_words(metrics: Metrics) -> str:
     figures = {
         "AUC": metrics.auc,
         "log loss": metrics.log_loss,
@@ -188,7 +117,8 @@ def _in_words(metrics: "Metrics") -> str:
 
 
 def _compare(args: argparse.Namespace) -> None:
+    keywords = _keywords(args)
     from fwfm_export.analysis.compare import as_table, compare
 
-    results = compare(**_options(args))
+    results = compare(**keywords)
     print(json.dumps([asdict(result) for result in results]) if args.json else as_table(results))

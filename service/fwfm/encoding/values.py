@@ -139,3 +139,10 @@ def features(field: Field, column: Any) -> list[str]:
         raise ValueError(f"{field.name!r} scales an embedding and has no features")
     scanned = _ScannedColumn(field, column)
     return scanned.spell(len(scanned.members if field.is_list else scanned.keys))
+
+
+def are_missing(field: Field, column: Any) -> NDArray[np.bool_]:
+    """Raises BadValue for a cell that the field refuses."""
+    if field.is_list:
+        return np.equal(members(field, column).lengths, 0)
+    return np.equal(fingerprints(field, column), MISSING)

@@ -14,6 +14,7 @@ from fwfm.encoding.candidates import Candidates, from_python
 from fwfm.encoding.encoded import Encoded, Floats, Ids, Integers, Tails
 from fwfm.encoding.packing import ABSENT, pack
 from fwfm.encoding.scanning import PASSED_OVER
+from fwfm.encoding.specs import SCALE
 from fwfm.encoding.table import MISSING_KEY, NOT_FOUND, SLOT, find_id, insert, slot_counts
 from fwfm.encoding.values import Rules, fingerprints
 from fwfm.errors import BadValue, FwfmError, InputError, Location
@@ -113,6 +114,16 @@ class Vocabulary:
         if len(weights) == self.size:
             self._specs["weights"] = weights.ctypes.data
             self._specs["row_bytes"] = weights.strides[0]
+
+    def at_null(self, encoded: Encoded) -> NDArray[np.bool_]:
+        """[rows, w]: whether each cell stands for its field's NULL. A list does if every member does."""
+        # A scale's one row is at its field's NULL, but is no stand-in for anything.
+        null_ids = np.where(self._specs["transform"] == SCALE, NOT_FOUND, self.offsets)[encoded.fields]
+        at_null: NDArray[np.bool_] = encoded.ids == null_ids
+        if encoded.tails is not None and len(encoded.tails.ids):
+            cells = encoded.tails.cells()
+            at_null.flat[cells[encoded.tails.ids != null_ids[cells % len(null_ids)]]] = False
+        return at_null
 
     def encode(self, instances: Any, counts: Integers | None = None) -> Encoded:
         """Every field of a data frame, a dict of columns or a list of dicts."""

@@ -8,7 +8,7 @@ import orjson
 
 from fwfm.catalogue.ads import Offer
 from fwfm.catalogue.auction import rank, score_ids
-from fwfm.catalogue.decision import Outcome, checked_bids, decide
+from fwfm.catalogue.decision import Decision, checked_bids, decide
 from fwfm.encoding.encoded import Floats
 from fwfm.engine.batcher import IN_STEP, Step
 from fwfm.engine.job import AuctionTerms, Job, Query
@@ -29,7 +29,7 @@ def run_auction(
     default: Version,
     parts: Iterable[Query | None],
     pause: Callable[[Job], Iterator[None]],
-) -> Generator[Step, Any, tuple[Query, Outcome]]:
+) -> Generator[Step, Any, tuple[Query, Decision]]:
     """Score each part by each model, or ask the catalogue, and decide. Gives one query for the whole."""
     versions: list[Version] = []
     scores: list[list[Floats]] = []  # by part, then by model
@@ -58,13 +58,14 @@ def run_auction(
     if scores:
         by_model = scores[0] if len(scores) == 1 else list(map(np.concatenate, zip(*scores, strict=True)))
         bids = None if terms.bids is None else checked_bids(terms.bids, len(by_model[0]))
-        outcome = decide(by_model, bids, terms.top_k)
+        decision = decide(by_model, bids, terms.top_k)
     else:
-        outcome = yield from _among_catalogue(job, lineup.catalogue, query, terms, versions, pause)
+        decision = yield from _among_catalogue(job, lineup.catalogue, query, terms, versions, pause)
     query.candidates.ignored = ignored
     query.explanations = explanations
-    query.versions = {version.served.model: version.name for version in versions}
-    return query, outcome
+    if terms.models:
+        query.versions = {version.served.model: version.name for version in versions}
+    return query, decision
 
 
 def _versions_for(terms: AuctionTerms, job: Job, lineup: ServedLineup, default: Version) -> list[Version]:
@@ -99,7 +100,7 @@ def _among_catalogue(
     terms: AuctionTerms,
     versions: list[Version],
     pause: Callable[[Job], Iterator[None]],
-) -> Generator[Step, None, Outcome]:
+) -> Generator[Step, None, Decision]:
     if served is None:
         raise InputError(() if terms.ranks_catalogue else ("ids",), NO_CATALOGUE)
     keeps_step = _is_brief(job, served, terms)
@@ -121,12 +122,12 @@ def _among_catalogue(
             next(steps)
             yield from pause(job)
     except StopIteration as end:
-        outcome: Outcome = end.value
+        decision: Decision = end.value
     if keeps_step:
         yield IN_STEP
-    for version, probabilities in zip(versions, outcome.by_model, strict=True):
+    for version, probabilities in zip(versions, decision.by_model, strict=True):
         version.observe(probabilities)
-    return outcome
+    return decision
 
 
 def _is_brief(job: Job, served: ServedCatalogue, terms: AuctionTerms) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from fwfm.catalogue.decision import Outcome
+from fwfm.catalogue.decision import Decision
 from fwfm.engine.admission import LARGE_BYTES, QUEUE_FULL, TIMED_OUT, MemoryBudget, Queue
 from fwfm.engine.auction import run_auction
 from fwfm.engine.batcher import PAUSE, Batcher, Life
@@ -121,19 +121,19 @@ class Engine:
             if job.is_long:
                 scale = 1 if self._batcher.has_short_traffic() else UNDISTURBED_SCALE
                 parts = codec.read_in_parts(job.message, scale)
-                query, outcome = yield from run_auction(job, lineup, version, parts, self._pause)
+                query, decision = yield from run_auction(job, lineup, version, parts, self._pause)
             else:
                 query = codec.read(job.message)
                 if query.candidates.rows > codec.rows_at_once:
                     raise TakesLong
                 if query.terms:
-                    query, outcome = yield from run_auction(job, lineup, version, [query], self._pause)
+                    query, decision = yield from run_auction(job, lineup, version, [query], self._pause)
                 else:
                     probabilities = yield version, version.encode(query.candidates)
-                    outcome = Outcome(probabilities, ())
-            if outcome.unknown_ids:
-                self._unknown_ids[0] += len(outcome.unknown_ids)
-            self._answer(job, codec.write(query, outcome))
+                    decision = Decision(probabilities, ())
+            if decision.unknown_ids:
+                self._unknown_ids[0] += len(decision.unknown_ids)
+            self._answer(job, codec.write(query, decision))
         except TakesLong:
             job.is_long = True
             self._batcher.submit(job, now)

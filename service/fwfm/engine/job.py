@@ -2,15 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import msgspec
 import orjson
 
 from fwfm.bundle.manifest import Field
-from fwfm.catalogue.decision import Outcome
+from fwfm.catalogue.decision import Decision
 from fwfm.encoding.candidates import Candidates
 from fwfm.engine.refusals import Headers
 from fwfm.settings import Settings
@@ -18,6 +19,7 @@ from fwfm.settings import Settings
 Body = bytes | bytearray
 
 JSON: Headers = ((b"content-type", b"application/json"),)
+NO_VERSIONS: Mapping[str, str] = MappingProxyType({})
 
 
 class Reply(msgspec.Struct, gc=False):
@@ -73,7 +75,7 @@ class Query(msgspec.Struct, gc=False):
     options: Any = None  # what the protocol's reply depends on
     terms: AuctionTerms | None = None
     explanations: Sequence[orjson.Fragment] = ()  # one for each candidate, if its codec explains
-    versions: dict[str, str] | None = None  # that scored it, by model
+    versions: Mapping[str, str] = NO_VERSIONS  # that scored it, if it names its models
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class Codec(ABC):
         """The same, some candidates at a time: `scale` times the usual part. None is a moment to pause."""
 
     @abstractmethod
-    def write(self, query: Query, outcome: Outcome) -> Reply: ...
+    def write(self, query: Query, decision: Decision) -> Reply: ...
 
     @classmethod
     @abstractmethod

@@ -107,6 +107,7 @@ class Registry:
         loaded, before = self.lineup.catalogue, self._staged_catalogue
         if loaded is None or before is None or before.file != staged.file:
             loaded = ServedCatalogue(Catalogue(Path(staged.file)), {}, {})
+            loaded.catalogue.warm(rest)
         ads = {}
         for version, model in opened.items():
             if version.folder in loaded.ads:

@@ -12,7 +12,7 @@ from fwfm.bundle import files
 from fwfm.catalogue import auction
 from fwfm.catalogue.ads import Ads, Offer
 from fwfm.catalogue.catalogue import Catalogue
-from fwfm.catalogue.decision import Outcome, checked_bids, decide
+from fwfm.catalogue.decision import Decision, checked_bids, decide
 from fwfm.catalogue.filters import Where
 from fwfm.catalogue.preparing import prepare
 from fwfm.catalogue.stored import CATALOGUE, copy_verified
@@ -63,7 +63,7 @@ class Auctioneer:
         if ids is not None:
             offers, ignored = _offers(members, context)
             steps = auction.score_ids(self.catalogue, offers, _listed("ids", ids), bids, top_k)
-            return _reply(auction.finish(steps), members, ignored, models)
+            return self._reply(auction.finish(steps), members, ignored, models)
         by_model = []
         unread = []
         for member in members.values():
@@ -71,7 +71,7 @@ class Auctioneer:
             by_model.append(member.ads.model.score([member.ads.model.encode(candidates)]))
             unread.append(set(candidates.ignored))
         amounts = None if bids is None else checked_bids(bids, len(by_model[0]))
-        return _reply(decide(by_model, amounts, top_k), members, set.intersection(*unread), models)
+        return self._reply(decide(by_model, amounts, top_k), members, set.intersection(*unread), models)
 
     def rank(
         self,
@@ -87,7 +87,7 @@ class Auctioneer:
         members = self._chosen(models)
         offers, ignored = _offers(members, context)
         steps = auction.rank(self.catalogue, offers, top_k, where, _listed("exclude", exclude))
-        return _reply(auction.finish(steps), members, ignored, models)
+        return self._reply(auction.finish(steps), members, ignored, models)
 
     def _chosen(self, models: Sequence[str] | None) -> dict[str, Member]:
         names = [self._first] if models is None else list(models)
@@ -95,6 +95,21 @@ class Auctioneer:
             known = ", ".join(map(repr, self._members))
             raise InputError(("models",), f"name one or more of {known}, each once")
         return {name: self._members[name] for name in names}
+
+    def _reply(
+        self,
+        decision: Decision,
+        members: Mapping[str, Member],
+        ignored: set[str],
+        models: Sequence[str] | None,
+    ) -> Reply:
+        asked = {} if models is None else {name: member.version for name, member in members.items()}
+        reply = decision.reply(self._first, self._members[self._first].version, asked, ignored)
+        unknown_ids = reply.pop("unknown_ids", None)  # the caller's own objects, which JSON may not hold
+        plain: Reply = orjson.loads(orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY))
+        if unknown_ids is not None:
+            plain["unknown_ids"] = unknown_ids
+        return plain
 
 
 def _check_top_k(top_k: int) -> None:
@@ -117,23 +132,6 @@ def _offers(members: Mapping[str, Member], context: Values | None) -> tuple[list
         offers.append(member.ads.in_context(own))
         ignored.intersection_update(unread)
     return offers, ignored
-
-
-def _reply(outcome: Outcome, members: Mapping[str, Member], ignored: set[str], models: object) -> Reply:
-    reply = outcome.reply()
-    reply["version"] = next(iter(members.values())).version
-    if models is not None:
-        reply["by_model"] = {
-            name: {"predictions": predictions, "version": member.version}
-            for (name, member), predictions in zip(members.items(), outcome.by_model, strict=True)
-        }
-    if ignored:
-        reply["ignored_fields"] = sorted(ignored)
-    unknown_ids = reply.pop("unknown_ids", None)  # the caller's own objects, which JSON may not hold
-    plain: Reply = orjson.loads(orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY))
-    if unknown_ids is not None:
-        plain["unknown_ids"] = unknown_ids
-    return plain
 
 
 def _load_live(path: Path, private: Path) -> tuple[str, Model, frozenset[str]]:

@@ -42,8 +42,7 @@ def replacing_catalogue(folder: Path) -> Iterator[Path]:
     with closing(ClaimedFolder(folder, store.STAGING)) as staging:
         staged = staging.path / CATALOGUE
         yield staged
-        files.flush(staged)
-        store.reveal(staged, folder)
+        files.put_in_place(staged, folder / CATALOGUE)
 
 
 def _open_verified(folder: Path) -> Catalogue:

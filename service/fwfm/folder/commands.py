@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from fwfm.bundle.files import MANIFEST, read_manifest, verify
+from fwfm.bundle.files import MANIFEST, put_in_place, read_manifest, verify
 from fwfm.bundle.manifest import Manifest
 from fwfm.catalogue.stored import CATALOGUE
 from fwfm.errors import BundleError, FwfmError
@@ -163,7 +163,8 @@ def _first_whole(folder: Path, names: Iterable[str]) -> tuple[str, Manifest] | N
 
 def _rollback_target(folder: Path, state: State, to: str | None) -> tuple[str, Manifest]:
     if to is None:
-        if found := _first_whole(folder, reversed(state.history[:-1])):
+        found = _first_whole(folder, reversed(state.history[:-1]))
+        if found:
             return found
         raise FwfmError(f"{folder} has no earlier version to step back to; name one with --to, or publish")
     if to not in list_versions(folder):
@@ -280,7 +281,7 @@ def _add_version(folder: Path, state: State, name: str, manifest: Manifest, stag
     if state.live is not None:
         # Without a state the greatest name serves, and that could be a canary's.
         store.write_state(folder, state)
-    store.reveal(staged, folder)
+    put_in_place(staged, folder / name)
 
 
 def _start_serving(state: State, name: str, manifest: Manifest, canary: float | None) -> None:

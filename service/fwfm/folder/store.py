@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from fwfm.bundle.files import MANIFEST, flush, present_files, verify
+from fwfm.bundle.files import MANIFEST, flush, present_files, put_in_place, verify
 from fwfm.bundle.manifest import Manifest
 from fwfm.claims import ClaimedFolder, delete_unclaimed
 from fwfm.errors import BundleError
@@ -43,9 +43,7 @@ def write_state(folder: Path, state: State) -> None:
     partial = folder / PARTIAL_STATE
     try:
         partial.write_bytes(content)
-        flush(partial)
-        partial.replace(folder / STATE)
-        flush(folder)
+        put_in_place(partial, folder / STATE)
     except OSError as error:
         partial.unlink(missing_ok=True)
         if not is_disk_full(error) or not (folder / STATE).exists():
@@ -64,22 +62,17 @@ def _overwrite(path: Path, content: bytes) -> None:
 
 @contextmanager
 def staged_copy(bundle: Path, manifest: Manifest, folder: Path, name: str) -> Iterator[Path]:
-    """A verified copy, on the folder's disk, that no server can see until it is revealed."""
+    """A verified copy, on the folder's disk, that no server can see until it is put in place."""
     with closing(ClaimedFolder(folder, STAGING)) as staging:
         staged = staging.path / name
         staged.mkdir()
         for file in (MANIFEST, *present_files(bundle, manifest)):
-            # Without the source's permissions: servers often run as another user.
+            # Without the source's permissions, as servers often run as another user. Flushed now, and so
+            # not under the lock.
             flush(shutil.copyfile(bundle / file, staged / file))
-        flush(staged)
         if verify(staged) != manifest:
             raise BundleError(f"{bundle} changed while it was copied; publish it again")
         yield staged
-
-
-def reveal(staged: Path, folder: Path) -> None:
-    staged.replace(folder / staged.name)
-    flush(folder)
 
 
 def discard(folder: Path, name: str) -> None:

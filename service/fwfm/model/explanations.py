@@ -36,9 +36,7 @@ class Explainer:
     def __init__(self, vocabulary: Vocabulary, scorer: Scorer) -> None:
         self._scorer = scorer
         self._names = [field.name for field in vocabulary.fields]
-        # A scale's one row is at its field's NULL, but is no stand-in for anything.
-        scales = [field.transform == "scale" for field in vocabulary.fields]
-        self._null_ids = np.where(scales, -1, vocabulary.offsets)
+        self._vocabulary = vocabulary
 
     @cached_property
     def _name_pairs(self) -> list[list[str]]:
@@ -65,12 +63,8 @@ class Explainer:
         ]
 
     def _at_null(self, encoded: Encoded) -> NDArray[np.bool_]:
-        """[rows, n]: whether the field scored as its NULL. A list does if every member is at NULL."""
-        null_ids = self._null_ids[encoded.fields]
-        at_null: NDArray[np.bool_] = encoded.ids == null_ids
-        if encoded.tails is not None:
-            cells = encoded.tails.cells()
-            at_null.flat[cells[encoded.tails.ids != null_ids[cells % max(len(null_ids), 1)]]] = False
+        """[rows, n], with the context merged in."""
+        at_null = self._vocabulary.at_null(encoded)
         if encoded.context is None:
             return at_null
         merged = self._at_null(encoded.context).repeat(len(encoded), 0)

@@ -22,7 +22,7 @@ from fwfm.model.scorer import Scorer, Terms
 from fwfm.rest import Rest, no_rest
 
 MAPPED_TOGETHER = 65536  # bytes that Linux maps at one page fault
-FAULTS_PER_STEP = 128
+FAULTS_PER_STEP = 64
 APART_FROM_ROWS = 12  # with fewer candidates, computing the context apart costs more than it saves
 
 

@@ -3,6 +3,7 @@
 Its children are forked, so they share the libraries and kernels that it has loaded.
 """
 
+import ctypes
 import gc
 import logging
 import os
@@ -85,8 +86,11 @@ def _configure_logs(shared: SharedServer, process: int) -> None:
 
 def _follow_paths(loader: Loader) -> None:
     os.nice(LOADER_NICENESS)
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # as it wakes, it preempts no worker
+    trim_heap = ctypes.CDLL(None).malloc_trim  # else glibc keeps much of what a load has freed
     while True:
         loader.poll()
+        trim_heap(0)
         time.sleep(POLL_SECONDS)
 
 

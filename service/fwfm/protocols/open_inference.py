@@ -10,7 +10,7 @@ from fastapi import APIRouter, Path
 from fastapi.responses import JSONResponse
 
 from fwfm.bundle.manifest import Field
-from fwfm.catalogue.decision import Outcome
+from fwfm.catalogue.decision import Decision
 from fwfm.encoding.candidates import from_columns
 from fwfm.encoding.vocabulary import unknown_field
 from fwfm.engine.health import check_health
@@ -136,8 +136,8 @@ class OpenInference(JsonCodec):
             yield None
         return tensors
 
-    def write(self, query: Query, outcome: Outcome) -> Reply:
-        probabilities = outcome.predictions
+    def write(self, query: Query, decision: Decision) -> Reply:
+        probabilities = decision.predictions
         request_id, binary = query.options
         output: dict[str, Any] = {"name": OUTPUT, "datatype": "FP32", "shape": probabilities.shape}
         reply: dict[str, Any] = {

@@ -6,7 +6,7 @@ import msgspec
 import orjson
 from fastapi import APIRouter
 
-from fwfm.catalogue.decision import Outcome
+from fwfm.catalogue.decision import Decision
 from fwfm.engine.job import AuctionTerms, Message, Query, Reply, Served
 from fwfm.engine.refusals import OverLimit
 from fwfm.engine.registry import Registry
@@ -29,23 +29,13 @@ class OwnCodec(ObjectCodec):
     INVALID = 422
     COLUMNS = "columns"
 
-    def write(self, query: Query, outcome: Outcome) -> Reply:
-        reply = outcome.reply()
+    def write(self, query: Query, decision: Decision) -> Reply:
+        reply = decision.reply(
+            self.served.model, self.served.version, query.versions, query.candidates.ignored
+        )
         if self.explains:
             del reply["predictions"]
             reply["explanations"] = query.explanations
-        reply["version"] = self.served.version
-        if query.terms and query.terms.models and query.versions:
-            if self.served.model not in query.versions:
-                reply["version"] = query.versions[query.terms.models[0]]
-            reply["by_model"] = {
-                model: {"predictions": predictions, "version": version}
-                for (model, version), predictions in zip(
-                    query.versions.items(), outcome.by_model, strict=True
-                )
-            }
-        if query.candidates.ignored:
-            reply["ignored_fields"] = sorted(query.candidates.ignored)
         return Reply(orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY))
 
     @classmethod

@@ -7,13 +7,14 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, Stri
 
 from fwfm.bundle.manifest import MAX_MEMBERS
 from fwfm.engine.job import Served
+from fwfm.spelling import NUMBER
 
 STRICT = ConfigDict(extra="forbid", strict=True)
-NUMBER = r"^\s*([+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?)?\s*$"
+NUMBER_OR_BLANK = rf"^\s*({NUMBER})?\s*$"
 TOP = "With `top_k`: indices of the highest values, or else predictions, best first"
 
 Categorical = StrictStr | StrictBool | StrictInt | Annotated[StrictFloat, Field(gt=-(2**53), lt=2**53)] | None
-Numeric = StrictInt | StrictFloat | Annotated[StrictStr, Field(pattern=NUMBER)] | None
+Numeric = StrictInt | StrictFloat | Annotated[StrictStr, Field(pattern=NUMBER_OR_BLANK)] | None
 
 
 class Answered(BaseModel):

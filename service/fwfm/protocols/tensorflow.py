@@ -7,7 +7,7 @@ import orjson
 from fastapi import APIRouter, Path
 
 from fwfm.bundle.manifest import Field
-from fwfm.catalogue.decision import Outcome
+from fwfm.catalogue.decision import Decision
 from fwfm.encoding.candidates import Candidates
 from fwfm.engine.health import check_health
 from fwfm.engine.job import Message, Query, Reply
@@ -54,8 +54,8 @@ class TensorFlow(ObjectCodec):
             raise InputError(("inputs",), reason)
         return super().from_columns(lists, scalars | context)
 
-    def write(self, query: Query, outcome: Outcome) -> Reply:
-        reply = {query.options: outcome.predictions, "version": self.served.version}
+    def write(self, query: Query, decision: Decision) -> Reply:
+        reply = {query.options: decision.predictions, "version": self.served.version}
         if query.candidates.ignored:
             reply["ignored_fields"] = sorted(query.candidates.ignored)
         return Reply(orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY))

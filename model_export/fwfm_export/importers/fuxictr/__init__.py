@@ -6,7 +6,7 @@ from pathlib import Path
 from fwfm.errors import FwfmError
 from fwfm_export.importers.fuxictr.columns import read_columns
 from fwfm_export.importers.fuxictr.layout import dataset_settings, find_data_folder, find_experiment
-from fwfm_export.importers.fuxictr.weights import read_state, read_weights
+from fwfm_export.importers.fuxictr.weights import read_checkpoint, read_weights
 from fwfm_export.importers.source import ImportedModel, read_json
 
 log = logging.getLogger(__name__)
@@ -16,7 +16,7 @@ def read_run(
     source: Path, name: str | None, config: Path | None, checkpoint: Path | None, data: Path | None
 ) -> ImportedModel:
     experiment = find_experiment(source, name, config, checkpoint)
-    state = read_state(experiment.checkpoint)
+    state = read_checkpoint(experiment.checkpoint)
     try:
         settings = experiment.settings | dataset_settings(experiment)
         if (task := settings.get("task", "binary_classification")) != "binary_classification":

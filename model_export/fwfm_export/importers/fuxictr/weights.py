@@ -16,7 +16,7 @@ from fwfm_export.importers.weights import Array
 State = dict[str, Tensor]
 
 
-def read_state(checkpoint: Path) -> State:
+def read_checkpoint(checkpoint: Path) -> State:
     with checkpoint.open("rb") as file:
         try:
             state = torch.load(file, map_location="cpu", weights_only=True)

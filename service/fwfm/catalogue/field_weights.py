@@ -13,7 +13,7 @@ from fwfm.model.model import Model
 EMBEDDINGS, LINEAR = "embeddings", "linear"  # the tables' names
 
 
-class DenseWeights(NamedTuple):
+class FieldWeights(NamedTuple):
     """With a field's rows v and w of the two tables, either of which may be absent:
 
     logit = bias + Σ_i (⟨v_i, field_vectors_i⟩ + ⟨v_i, w_i⟩ or w_i) + Σ_{i<j} pairs_ij ⟨v_i, v_j⟩
@@ -34,7 +34,7 @@ def is_factorised(model: Model) -> bool:
     return model.scorer.takes_context or list(model.scorer.tables) == [LINEAR]
 
 
-def read_dense_weights(model: Model) -> DenseWeights:
+def read_field_weights(model: Model) -> FieldWeights:
     """Explains rows of unit vectors, whose terms are the weights themselves. That suits every format."""
     n = len(model.manifest.fields)
     # Only the first row is touched, so these take no memory.
@@ -58,4 +58,4 @@ def read_dense_weights(model: Model) -> DenseWeights:
         tables[LINEAR][0] = 1
     bias, linear_terms, _ = graph.terms(row)
     w_is_vector = LINEAR in tables and not linear_terms.any()  # its product with v = 0 vanishes
-    return DenseWeights(bias.item(), pairs + pairs.T, field_vectors, w_is_vector)
+    return FieldWeights(bias.item(), pairs + pairs.T, field_vectors, w_is_vector)

@@ -1,9 +1,15 @@
-"""Matches the names of columns as people retype them."""
+"""How people write numbers, lists and the names of columns."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
+
+NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"  # a plain one, as the value rule reads it
+
+
+def comma_separated(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 @lru_cache(maxsize=1 << 14)
