@@ -4,9 +4,9 @@
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS runtime
-# Kernels are compiled into the image, for any processor of its architecture and not just the builder's.
+# Kernels are compiled into the image twice: for any processor of its architecture, and for those with AVX2.
 ENV PATH=/opt/fwfm/bin:$PATH \
-    NUMBA_CPU_NAME=generic \
+    FWFM_PORTABLE_KERNELS=1 \
     PYTHONUNBUFFERED=1
 
 FROM runtime AS build
@@ -18,6 +18,7 @@ WORKDIR /source
 COPY . .
 RUN python3 -m venv /opt/fwfm \
  && pip install --no-cache-dir --disable-pip-version-check -c constraints.txt . \
+ && NUMBA_CPU_NAME=generic python3 -c 'from fwfm.protocols import compile_all_kernels; compile_all_kernels()' \
  && python3 -c 'from fwfm.protocols import compile_all_kernels; compile_all_kernels()'
 
 FROM build AS build-training
@@ -29,6 +30,7 @@ ARG PIP_FIND_LINKS
 RUN pip install --no-cache-dir --disable-pip-version-check -c constraints.txt '.[train]' \
  && fwfm simulate --day 0 --rows 5000 --out /tmp/first.csv \
  && fwfm simulate --day 1 --rows 5000 --out /tmp/next.csv \
+ && NUMBA_CPU_NAME=generic fwfm train /tmp/first.csv --epochs 1 --out /tmp/generic \
  && fwfm train /tmp/first.csv --epochs 1 --out /tmp/first \
  && fwfm update /tmp/first /tmp/next.csv --out /tmp/next
 

@@ -2,6 +2,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
 
 import numpy as np
 import onnxruntime
@@ -85,6 +86,13 @@ def test_explanations_sum_to_the_logit(bundle, model):
     assert explained["null_fields"] == ["gender"]
     pair = pytest.approx(bundle.r[0, 1] * bundle.v[2] @ bundle.v[5], rel=1e-5)
     assert explained["pairs"][0] == {"fields": ["site", "gender"], "value": pair}
+
+
+@pytest.mark.parametrize("names", [["only"], ["100%b", 'say "\0"', "%%s\\"]])
+def test_explanations_name_any_fields(tmp_path, names):
+    made = random_bundle(tmp_path / "model", features={name: ["a"] for name in names})
+    (explained,) = fwfm.load(made.path).explain([{}])
+    assert [tuple(pair["fields"]) for pair in explained["pairs"]] == list(combinations(names, 2))
 
 
 @pytest.mark.parametrize("bias", [-14, -200, 200])

@@ -5,7 +5,9 @@ import subprocess
 import sys
 
 import pytest
+from llvmlite import binding
 
+from fwfm.compiled.target import V3_FEATURES, portable_target
 from support.bundles import list_bundle
 from support.disks import fill, small_disk
 from support.docs import ROOT
@@ -58,6 +60,16 @@ def test_a_read_only_installation_loads_only_code_that_suits_the_processor(run, 
         subprocess.run(["mount", "-o", "remount,ro", image], check=True)
         assert run(image, NUMBA_CPU_NAME="generic") == (42, 1)
         assert run(image) == (42, 0)
+
+
+def test_the_image_picks_the_better_of_its_two_targets_that_the_processor_can_run(run):
+    features = dict.fromkeys(V3_FEATURES, True)
+    assert portable_target(features) == "x86-64-v3"
+    assert portable_target(features | {"avx2": False}) == portable_target({"neon": True}) == "generic"
+
+    here = portable_target(binding.get_host_cpu_features())
+    assert run(factor=2, NUMBA_CPU_NAME=here, NUMBA_CPU_FEATURES="") == (42, 0)
+    assert run(FWFM_PORTABLE_KERNELS="1") == (42, 1)
 
 
 def test_no_request_reaches_a_kernel_that_the_start_did_not_compile(tmp_path):

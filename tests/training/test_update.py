@@ -309,6 +309,15 @@ def test_a_file_is_learnt_once_under_any_name_but_empty_parts_may_recur(chain, b
     assert (fwfm.load(tmp_path / "again").predict(GRID) == fwfm.load(tmp_path / "first").predict(GRID)).all()
 
 
+@pytest.mark.parametrize("skip_learnt", [False, True])
+def test_a_log_that_has_grown_since_it_was_learnt_is_refused(chain, tmp_path, skip_learnt):
+    log = market(2000)
+    chain.update(log[:1000])
+    with pytest.raises(FwfmError, match="begins with a file that the model has already learnt"):
+        fwfm_export.update(chain.bundle, chain.file(log), tmp_path / "doubled", skip_learnt=skip_learnt)
+    assert chain.update(log[1000:], skip_learnt=skip_learnt).rows == 1000
+
+
 def test_the_record_of_files_is_bounded(chain, monkeypatch):
     monkeypatch.setattr(lineage, "REMEMBERED_FILES", 2)
     records = [chain.update(market(50)).manifest.training.learnt_files for _ in range(2)]

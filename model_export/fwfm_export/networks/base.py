@@ -115,3 +115,8 @@ class Network(nn.Module):
         self.tables = {name: table.to(device) for name, table in self.tables.items()}
         vars(self).update({name: x.to(device) for name, x in vars(self).items() if isinstance(x, Tensor)})
         return self.to(device)
+
+
+def gradients_of(logits: Tensor, factors: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """Of Σ factors × logits. Given `grad_outputs`, torch would spend a third of a second importing SymPy."""
+    return torch.autograd.grad(logits @ factors.to(logits), weights)

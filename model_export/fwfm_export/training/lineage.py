@@ -1,7 +1,8 @@
 """Which files a model has learnt. A file is known by what it holds, whatever its name or compression."""
 
 import hashlib
-from collections.abc import Iterable
+import sys
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,17 +14,26 @@ from fwfm_export.data.source import Source, Wanted
 REMEMBERED_FILES = 10_000
 DIGITS = 16
 READ_AT_ONCE = 1 << 20
+TELLING_BYTES = 4096  # a shorter file may be the beginning of another by chance
 
 
 class Fingerprint(NamedTuple):
     """One file of DATA."""
 
     source: Source
-    digest: str
+    digest: str  # of its content, and then after a colon its length
+    has_grown: bool  # it begins with all of a learnt file, as a log does that was still being written
 
 
-def fingerprints(table: Table) -> list[Fingerprint]:
-    return [Fingerprint(source, _digest(source)) for source in table.sources]
+def fingerprints(table: Table, learnt: Collection[str] = ()) -> list[Fingerprint]:
+    known = set(learnt)
+    lengths = sorted({int(digest.partition(":")[2] or 0) for digest in known})
+    telling = [length for length in lengths if length >= TELLING_BYTES]
+    files = []
+    for source in table.sources:
+        *beginnings, whole = _digests(source, telling)
+        files.append(Fingerprint(source, whole, whole not in known and not known.isdisjoint(beginnings)))
+    return files
 
 
 def learnt_already(manifest: Manifest, table: Table) -> list[str]:
@@ -43,7 +53,12 @@ def refuse_repeats(learnt: Iterable[str], files: list[Fingerprint]) -> None:
             "give it only new files"
         )
     firsts: dict[str, Source] = {}
-    for source, digest in files:
+    for source, digest, has_grown in files:
+        if has_grown:
+            raise FwfmError(
+                f"{source.file.name} begins with a file that the model has already learnt; give its new rows "
+                "as a file of their own, and from now on only files that are no longer being written"
+            )
         first = firsts.setdefault(digest, source)
         alike = first is not source and first.file.partition == source.file.partition
         if alike and _has_rows(source):
@@ -65,18 +80,24 @@ def remembered(earlier: Iterable[str], files: list[Fingerprint]) -> tuple[str, .
     return tuple(dict.fromkeys([*earlier, *(file.digest for file in files)]))[-REMEMBERED_FILES:]
 
 
-def _digest(source: Source) -> str:
+def _digests(source: Source, lengths: list[int]) -> Iterator[str]:
+    """Of the file's beginnings of these rising lengths, and last of all of it."""
     digest = hashlib.sha256()
+    read = 0
     with source.file.content() as content:
-        while block := content.read(READ_AT_ONCE):
-            digest.update(block)
-    return digest.hexdigest()[:DIGITS]
+        for length in (*lengths, sys.maxsize):
+            while block := content.read(min(length - read, READ_AT_ONCE)):
+                digest.update(block)
+                read += len(block)
+            yield f"{digest.hexdigest()[:DIGITS]}:{read}"
+            if read < length:
+                return
 
 
 def _among(learnt: Iterable[str], files: list[Fingerprint]) -> list[str]:
     """Jobs write the same empty parts every hour, and those are no repeats."""
     known = set(learnt)
-    return [source.file.name for source, digest in files if digest in known and _has_rows(source)]
+    return [source.file.name for source, digest, _ in files if digest in known and _has_rows(source)]
 
 
 def _has_rows(source: Source) -> bool:

@@ -14,7 +14,7 @@ from fwfm.encoding.vocabulary import Vocabulary
 from fwfm_export import processes
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.examples import Examples
-from fwfm_export.networks.base import Network
+from fwfm_export.networks.base import Network, gradients_of
 from fwfm_export.networks.cells import Cells
 from fwfm_export.networks.variants import FwFMOnes
 from fwfm_export.training.adagrad import NOISE_ROWS, CompiledRowAdagrad, DenseAdagrad, RowAdagrad
@@ -95,7 +95,7 @@ class Learner:
         clicks, impressions = torch.from_numpy(targets).to(self._device)
         shifted = logits.detach() + self._loss.offset
         errors = impressions * shifted.sigmoid() - clicks
-        gradients = torch.autograd.grad(logits, [*rows.values(), *self.dense.weights], errors)
+        gradients = gradients_of(logits, errors, [*rows.values(), *self.dense.weights])
 
         rate = float(schedule.rates[place])
         for (name, at), gradient in zip(addresses.items(), gradients, strict=False):

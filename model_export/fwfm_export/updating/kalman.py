@@ -14,7 +14,7 @@ from torch import Tensor
 
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.examples import Examples
-from fwfm_export.networks.base import Network
+from fwfm_export.networks.base import Network, gradients_of
 from fwfm_export.networks.cells import Cells
 from fwfm_export.progress import progress
 from fwfm_export.training.checkpoint import Checkpoint
@@ -77,7 +77,7 @@ def measure_geometry(checkpoint: Checkpoint, stored: StoredExamples, loss: Loss)
         logits = _logits(network, Cells.of(batch.encoded), changes)
         _, curvature = loss.derivatives(logits.detach().double().numpy(), batch.outcomes)
         probe = torch.from_numpy(np.sqrt(curvature) * random.choice([-1, 1], len(batch)))
-        slopes, *gradients = torch.autograd.grad(logits, [changes, *dense], probe.float())
+        slopes, *gradients = gradients_of(logits, probe, [changes, *dense])
         moments += slopes.double().mT @ slopes.double()
         means += slopes.double().mT @ probe[:, None]
         for square, gradient in zip(squares, gradients, strict=True):
@@ -109,11 +109,9 @@ def _doubts(checkpoint: Checkpoint, batch: Examples, random: np.random.Generator
     variances = checkpoint.variances[:, None]
     deviations = DOUBT * np.sqrt(variances / (1 + variances * np.sqrt(evidence)))
     noise = torch.from_numpy(deviations * random.standard_normal(deviations.shape, np.float32)).float()
-    return (
-        noise
-        if batch.encoded.weights is None
-        else noise * torch.tensor(batch.encoded.weights.T).sqrt()[:, :, None]
-    )
+    if batch.encoded.weights is not None:
+        noise *= torch.tensor(batch.encoded.weights.T).sqrt()[:, :, None]
+    return noise
 
 
 class Filter:
@@ -153,16 +151,15 @@ class Filter:
 
         logits = score()
         surplus, curvature = self._loss.derivatives(logits.detach().numpy(), batch.outcomes)
-        pulls = torch.autograd.grad(logits, weights, torch.from_numpy(surplus))
+        pulls = gradients_of(logits, torch.from_numpy(surplus), weights)
 
         curvatures = self._geometry.curvatures[torch.bucketize(touched, self._ends, right=True)]
         earlier = 1 + self._evidence[touched, None].float() * curvatures
         gained = torch.bincount(uses.flatten(), by_use(cells, curvature, 2))
         self._evidence[touched] += gained
         step = pulls[0] / (earlier + gained[:, None].float() * curvatures)
-        step /= (curvatures * step.square()).sum(1, keepdim=True).sqrt().clamp(
-            min=LONGEST_STEP
-        ) / LONGEST_STEP
+        lengths = (curvatures * step.square()).sum(1, keepdim=True).sqrt()
+        step /= lengths.clamp(min=LONGEST_STEP) / LONGEST_STEP
         steps = [step, *self._dense_steps(pulls[1:], curvature.sum())]
 
         # All fields step at once, and may overshoot together: then half the step is taken back, and so on.

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.networks.cells import Cells
-from fwfm_export.training.calibration import fit_shift, match_level, stored_logits
+from fwfm_export.training.calibration import fit_shift, stored_logits
 from fwfm_export.training.checkpoint import Checkpoint
-from fwfm_export.training.loss import Figures, Loss, sigmoid
+from fwfm_export.training.loss import Figures, Loss
 from fwfm_export.updating.kalman import Filter, Geometry, add_own_effects, by_use, measure_geometry
 from fwfm_export.updating.level import level_variance, unexplained_variance
 
@@ -35,9 +35,7 @@ class Scored:
 
     stored: StoredExamples
     logits: Figures
-    newcomers: NDArray[
-        np.bool_
-    ]  # [m] the features that are common in the rows and that the model hardly knew
+    newcomers: NDArray[np.bool_]  # [m] the features that are common in the rows, and were hardly known
     newcomers_in_row: NDArray[np.float32]
 
     @property
@@ -50,9 +48,8 @@ def score_rows(checkpoint: Checkpoint, stored: StoredExamples) -> Scored:
     logits = stored_logits(checkpoint.network, stored)
     loss = Loss.of(stored.outcomes)
     stakes = loss.derivatives(logits, stored.outcomes)[1] + loss.targets(stored.outcomes)[0]
-    is_common = sum_by_feature(stored, stakes, 1, checkpoint.vocabulary.size) >= np.clip(
-        COMMON_SHARE * stakes.sum(), *COMMON_STAKES
-    )
+    common_stakes = np.clip(COMMON_SHARE * stakes.sum(), *COMMON_STAKES)
+    is_common = sum_by_feature(stored, stakes, 1, checkpoint.vocabulary.size) >= common_stakes
     tells_time = np.repeat(
         [bool(CALENDAR.search(field.name)) for field in checkpoint.vocabulary.fields],
         checkpoint.vocabulary.sizes,
@@ -70,11 +67,8 @@ def learn(checkpoint: Checkpoint, scored: Scored) -> None:
     geometry = measure_geometry(checkpoint, stored, loss)
     precision = checkpoint.evidence + 1 / geometry.own_variances.repeat(checkpoint.vocabulary.sizes)
     shift = fit_shift(scored.logits[familiar], stored.outcomes[familiar], SHIFT_PRECISION)
-    surplus, evidence = _by_feature(
-        checkpoint,
-        stored,
-        *(familiar * each for each in loss.derivatives(scored.logits + shift, stored.outcomes)),
-    )
+    row_surplus, curvature = loss.derivatives(scored.logits + shift, stored.outcomes)
+    surplus, evidence = _by_feature(checkpoint, stored, familiar * row_surplus, familiar * curvature)
     blamed = _blame_period(checkpoint, geometry, shift, evidence, precision)
 
     # A feature that the rows contradict beyond chance has changed, so its old evidence counts for less.
@@ -87,10 +81,11 @@ def learn(checkpoint: Checkpoint, scored: Scored) -> None:
         geometry = measure_geometry(checkpoint, stored, loss)
     Filter(checkpoint, geometry, loss).learn(stored, shift - blamed)
 
-    # Many small steps add up to a move of the level, which is taken back.
-    logits = stored_logits(checkpoint.network, stored)[familiar]
-    expected = sigmoid(scored.logits[familiar] + blamed)
-    checkpoint.network.bias.data += match_level(logits, stored.outcomes.weights[familiar], expected)
+    # Many small steps add up to a move of the level, which is taken back. It is their mean in the logit: in
+    # clicks, the rows just learnt would overstate it, and every update would leave the level a little lower.
+    moves = stored_logits(checkpoint.network, stored) - scored.logits - blamed
+    if familiar.any():
+        checkpoint.network.bias.data -= np.average(moves[familiar], weights=curvature[familiar])
 
 
 def settle_newcomers(checkpoint: Checkpoint, scored: Scored) -> None:

@@ -63,7 +63,7 @@ def update(
     reading = read_options(options, parent)
     if "label" not in options:
         reading = reading.model_copy(update={"label": None})  # the model's is used where DATA has it
-    files = lineage.fingerprints(open_table(data, reading))
+    files = lineage.fingerprints(open_table(data, reading), parent.training.learnt_files)
     if skip_learnt:
         files = lineage.unlearnt(parent.training.learnt_files, files)
         if not files:

@@ -7,6 +7,9 @@ from typing import Any, TypeVar, cast
 import numba
 
 from fwfm.compiled.cache import KernelCache
+from fwfm.compiled.target import choose_target
+
+choose_target()
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 STEP_OPTIONS = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True, "error_model": "numpy"}

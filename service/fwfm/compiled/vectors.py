@@ -1,4 +1,4 @@
-"""Dot products of short vectors at plain addresses, which numba's own loops take one number at a time.
+"""Products and transposes of short vectors, which numba's own loops would take one number at a time.
 
 They are written in LLVM's portable vector types, so they compile for any processor.
 """
@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from fwfm.compiled.intrinsics import I8, I32, WORD
 
 BYTE_LANES = 16  # numbers in a block of `byte_dots`
-FLOAT_LANES = 4  # and of `float_dot`
+FLOAT_LANES = 4  # and of `float_dot` and `transpose_block`
 
 
 def _load_block(builder: Any, start: Any, block: Any, element: Any, lanes: int) -> Any:
@@ -60,6 +60,29 @@ def _emit_float_dot(_context: Any, builder: Any, _signature: Any, args: Any) -> 
     return builder.fadd(builder.fadd(first, third), builder.fadd(second, fourth))
 
 
+def _emit_transpose_block(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+    sources, target, stride = args
+    block = ir.VectorType(ir.FloatType(), FLOAT_LANES)
+    rows = [
+        _load_block(builder, builder.extract_value(sources, place), I32(0), ir.FloatType(), FLOAT_LANES)
+        for place in range(FLOAT_LANES)
+    ]
+    for _ in range(2):  # interleaving twice turns rows into columns
+        rows = [
+            builder.shuffle_vector(rows[place], rows[place + 2], ir.Constant(ir.VectorType(I32, 4), picks))
+            for place in (0, 1)
+            for picks in ([0, 4, 1, 5], [2, 6, 3, 7])
+        ]
+    for column in rows:
+        builder.store(column, builder.inttoptr(target, block.as_pointer()), align=1)
+        target = builder.add(target, stride)
+    return context.get_dummy_value()
+
+
+def _type_transpose_block(_context: Any, _sources: Any, _target: Any, _stride: Any) -> Any:
+    return types.void(types.UniTuple(WORD, 4), WORD, WORD), _emit_transpose_block
+
+
 def _type_byte_dots(_context: Any, _shorts: Any, _rows: Any, _blocks: Any) -> Any:
     return types.UniTuple(types.int32, 4)(WORD, types.UniTuple(WORD, 4), WORD), _emit_byte_dots
 
@@ -71,3 +94,6 @@ def _type_float_dot(_context: Any, _doubles: Any, _floats: Any, _blocks: Any) ->
 # Each takes two operands and their length in blocks.
 byte_dots: Any = intrinsic(_type_byte_dots)  # of one int16 vector with each of four int8 vectors
 float_dot: Any = intrinsic(_type_float_dot)  # of a float64 vector with a float32 one
+
+# Writes the columns of four float32 blocks, the first at `target` and the others `stride` bytes apart.
+transpose_block: Any = intrinsic(_type_transpose_block)

@@ -45,8 +45,8 @@ def run_auction(
             ignored.update(_ignored_names(query, versions))
             if job.codec.explains:
                 explained = default.model.explanations(query.candidates)
-                explanations += [orjson.Fragment(orjson.dumps(each)) for each in explained]
-                scores.append([np.array([each["probability"] for each in explained], np.float32)])
+                explanations += map(orjson.Fragment, explained.texts)
+                scores.append([explained.probabilities])
             elif terms.ids is None and not terms.ranks_catalogue:
                 by_model = []
                 for version in versions:

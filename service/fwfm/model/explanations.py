@@ -2,12 +2,13 @@
 
 from functools import cached_property
 from itertools import combinations, compress
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
-from fwfm.encoding.encoded import Encoded
+from fwfm.encoding.encoded import Encoded, Floats
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.model.scorer import Scorer
 
@@ -30,6 +31,13 @@ class Explanation(TypedDict):
     null_fields: list[str]
 
 
+class Explained(NamedTuple):
+    """Some candidates' scores, and each one's `Explanation` as JSON."""
+
+    probabilities: Floats
+    texts: list[bytes]
+
+
 class Explainer:
     """Names the terms of one model's logits."""
 
@@ -39,28 +47,28 @@ class Explainer:
         self._vocabulary = vocabulary
 
     @cached_property
-    def _name_pairs(self) -> list[list[str]]:
-        return [list(pair) for pair in combinations(self._names, 2)]
+    def _pairs_template(self) -> bytes:
+        """With %b for each value. Filling it in is several times quicker than making a dict for each pair."""
+        pairs = [{"fields": pair, "value": orjson.Fragment(b"\0")} for pair in combinations(self._names, 2)]
+        return orjson.dumps(pairs).replace(b"%", b"%%").replace(b"\0", b"%b")
 
-    def explain(self, encoded: Encoded) -> list[Explanation]:
+    def explain(self, encoded: Encoded) -> Explained:
+        probabilities = self._scorer.probabilities(encoded)
         bias, linear, pairs = self._scorer.terms(encoded)
         logits = (bias + linear.sum(1, np.float64) + pairs.sum(1, np.float64)).tolist()
         at_null = self._at_null(encoded).tolist()
-        name_pairs = list(map(list.copy, self._name_pairs))  # callers may change what they are given
-        return [
-            {
+        texts = []
+        for row, probability in enumerate(probabilities.tolist()):
+            explanation = {
                 "probability": probability,
                 "logit": logits[row],
                 "bias": bias,
                 "fields": dict(zip(self._names, linear[row].tolist(), strict=True)),
-                "pairs": [
-                    {"fields": names, "value": value}
-                    for names, value in zip(name_pairs, pairs[row].tolist(), strict=True)
-                ],
+                "pairs": orjson.Fragment(self._pairs_template % _spelt(pairs[row])),
                 "null_fields": list(compress(self._names, at_null[row])),
             }
-            for row, probability in enumerate(self._scorer.probabilities(encoded).tolist())
-        ]
+            texts.append(orjson.dumps(explanation))
+        return Explained(probabilities, texts)
 
     def _at_null(self, encoded: Encoded) -> NDArray[np.bool_]:
         """[rows, n], with the context merged in."""
@@ -70,3 +78,8 @@ class Explainer:
         merged = self._at_null(encoded.context).repeat(len(encoded), 0)
         merged[:, encoded.fields] = at_null
         return merged
+
+
+def _spelt(numbers: Floats) -> tuple[bytes, ...]:
+    array = orjson.dumps(numbers.astype(np.float64), option=orjson.OPT_SERIALIZE_NUMPY)
+    return tuple(array[1:-1].split(b",")) if len(numbers) else ()

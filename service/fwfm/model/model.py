@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from fwfm.bundle import files
@@ -16,7 +17,7 @@ from fwfm.encoding.packing import Prefixed
 from fwfm.encoding.table import SLOT, slot_counts
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.model import pooling
-from fwfm.model.explanations import Explainer
+from fwfm.model.explanations import Explained, Explainer
 from fwfm.model.explanations import Explanation as Explanation
 from fwfm.model.scorer import Scorer, Terms
 from fwfm.rest import Rest, no_rest
@@ -57,7 +58,8 @@ class Model:
 
     def explain(self, instances: Any, context: Values | None = None) -> list[Explanation]:
         """For each candidate, what each field and each pair of fields adds to its logit."""
-        return self.explanations(from_python(instances, context, self._unused))
+        explained = self.explanations(from_python(instances, context, self._unused))
+        return [orjson.loads(text) for text in explained.texts]
 
     def terms(self, instances: Any) -> Terms:
         """`explain` as arrays."""
@@ -72,7 +74,7 @@ class Model:
         """Probabilities end to end, for `parts` with equal `batch_key`s. Sharing runs is cheaper."""
         return self.scorer.probabilities_together(parts)
 
-    def explanations(self, candidates: Candidates) -> list[Explanation]:
+    def explanations(self, candidates: Candidates) -> Explained:
         return self._explainer.explain(self.vocabulary.look_up(candidates, False))
 
     def warm(self, rest: Rest = no_rest) -> None:

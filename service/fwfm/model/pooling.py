@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from fwfm.compiled import kernel
-from fwfm.compiled.intrinsics import as_index
+from fwfm.compiled import kernel, step
+from fwfm.compiled.intrinsics import address, as_index
+from fwfm.compiled.vectors import FLOAT_LANES, transpose_block
 from fwfm.encoding.encoded import Encoded, Floats, Ids
 
 # An empty array stands for None, so that one compiled form serves every model.
@@ -36,6 +37,9 @@ def _fill(encoded: Encoded, table: Floats, out: Floats, rows_last: bool = False)
 def _copy_rows(table: Floats, ids: Ids, weights: Floats, out: Floats, rows_last: bool) -> None:
     rows, fields = ids.shape
     width = table.shape[1]
+    if rows_last and min(rows, width) >= FLOAT_LANES:
+        _transpose_rows(table, ids, weights, out)
+        return
     for field in range(fields):
         for row in range(rows):
             feature = as_index(ids[row, field])
@@ -46,6 +50,29 @@ def _copy_rows(table: Floats, ids: Ids, weights: Floats, out: Floats, rows_last:
             else:
                 for k in range(width):
                     out[row, field, k] = weight * table[feature, k]
+
+
+@step
+def _transpose_rows(table: Floats, ids: Ids, weights: Floats, out: Floats) -> None:
+    """`_copy_rows` with rows last, a square block at a time. The last block overlaps the one before it."""
+    rows, fields = ids.shape
+    width = table.shape[1]
+    start, row_bytes = address(table.ctypes.data), table.strides[0]
+    for field in range(fields):
+        for first in range(0, rows, FLOAT_LANES):
+            row = as_index(min(first, rows - FLOAT_LANES))
+            a = start + row_bytes * ids[row, field]
+            b = start + row_bytes * ids[row + as_index(1), field]
+            c = start + row_bytes * ids[row + as_index(2), field]
+            d = start + row_bytes * ids[row + as_index(3), field]
+            target = address(out.ctypes.data) + field * out.strides[0] + 4 * np.int64(row)
+            for first_k in range(0, width, FLOAT_LANES):
+                at = 4 * min(first_k, width - FLOAT_LANES)
+                transpose_block((a + at, b + at, c + at, d + at), target + at * rows, 4 * rows)
+        for row in range(len(weights)):
+            if weights[row, field] != 1:
+                for k in range(width):
+                    out[field, k, row] *= weights[row, field]
 
 
 @kernel

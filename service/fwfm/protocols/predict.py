@@ -16,8 +16,7 @@ from fwfm.protocols.json_codec import Parts, Value
 from fwfm.protocols.objects import ObjectCodec
 
 MOST_EXPLAINED_PAIRS = 100_000  # bounds the size of a reply
-PAIRS_AT_ONCE = 4000
-
+PAIRS_AT_ONCE = 8000
 
 TopK = Annotated[int, msgspec.Meta(ge=1)]
 Models = Annotated[list[str], msgspec.Meta(min_length=1)]
