@@ -27,6 +27,10 @@ def run_against(server, *command):
     return subprocess.check_output([*program, script], text=True, env=os.environ | {"no_proxy": "*"})
 
 
+def test_a_start_warns_of_nothing(demo):
+    assert set(re.findall(r'"level":"(\w+)"', demo.log())) == {"info"}
+
+
 @pytest.mark.parametrize("route", ["/predict", "/rank"])
 def test_the_demo_prints_requests_that_work(demo, route):
     line = wait_for(lambda: re.search(rf"^curl \S+{route} .*", demo.log(), re.MULTILINE))[0]

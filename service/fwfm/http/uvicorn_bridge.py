@@ -10,7 +10,7 @@ from collections.abc import Callable
 from email.utils import formatdate
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
@@ -18,9 +18,13 @@ from fwfm.errors import FwfmError
 from fwfm.settings import Settings
 
 
+async def _no_app(scope: Scope, receive: Receive, send: Send) -> None:
+    """uvicorn makes a TLS context only as it loads an application."""
+
+
 def tls_context(settings: Settings) -> ssl.SSLContext | None:
     config = uvicorn.Config(
-        lambda *_: None,
+        _no_app,
         interface="asgi3",
         log_config=None,
         ws="none",
