@@ -39,3 +39,15 @@ def test_two_models_with_other_fields_ranked_in_many_steps(tmp_path, monkeypatch
     conversions = random_bundle(tmp_path / "conversions", seed=1, features=fewer, bias=1.0)
     catalogue = random_catalogue(clicks, 200, ["ad", "advertiser", "gender"])
     check_auctions(tmp_path / "folder", catalogue, clicks, conversions)
+
+
+def test_ads_that_are_closer_in_value_than_the_estimates_can_tell(tmp_path):
+    bundle = random_bundle(tmp_path / "bundle")
+    catalogue = random_catalogue(bundle, 300, ["ad", "advertiser", "gender"])
+    context = {"site": "cnn.com"}
+    for place, ad in enumerate(catalogue.ads):
+        ad["bid"] = (1 + 1e-5 * place) / catalogue.probability(bundle, context, ad)
+    fwfm.publish(bundle.path, tmp_path / "folder")
+    catalogue.publish(tmp_path / "folder")
+    ranked = fwfm.load_catalogue(tmp_path / "folder").rank(context, top_k=10)
+    assert ranked["ids"] == [ad["id"] for ad in catalogue.ads[:-11:-1]]

@@ -6,11 +6,14 @@ import tempfile
 import time
 from pathlib import Path
 
+import polars as pl
 import pytest
 
+import fwfm
 from fwfm.engine import staging
 from fwfm.engine.health import check_health
 from fwfm.folder.commands import publish, rollback
+from fwfm_export import publish_catalogue
 from support.bundles import random_bundle
 from support.disks import fill, small_disk
 
@@ -106,5 +109,16 @@ def test_loading_beside_requests_rests_between_its_steps(bench_for, folder, monk
 def test_a_version_is_mapped_in_before_it_serves(bench_for, tmp_path):
     made = random_bundle(tmp_path / "large", features={"ad": list(map(str, range(100_000))), "site": ["a"]})
     weights = Path(bench_for(made.path).registry.default.live.staged.folder, "weights.bin")
-    mappings = re.findall(rf"{weights}\n.*?^Rss: +(\d+)", Path("/proc/self/smaps").read_text(), re.S | re.M)
-    assert sum(map(int, mappings)) * 1024 >= 0.95 * weights.stat().st_size
+    assert is_mapped_in(weights)
+
+
+def test_a_catalogue_is_mapped_in_before_it_serves(bench_for, bundle, tmp_path):
+    fwfm.publish(bundle.path, tmp_path / "models")
+    publish_catalogue(tmp_path / "models", pl.DataFrame({"id": range(100_000), "ad": 1}), key="id")
+    staged = bench_for(tmp_path / "models").registry.shared.lineup.read().catalogue
+    assert all(is_mapped_in(Path(file)) for file in staged.files)
+
+
+def is_mapped_in(file):
+    mappings = re.findall(rf"{file}\n.*?^Rss: +(\d+)", Path("/proc/self/smaps").read_text(), re.S | re.M)
+    return sum(map(int, mappings)) * 1024 >= 0.95 * file.stat().st_size

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -41,3 +42,20 @@ def test_concurrent_commands_each_take_effect(folder, bundle):
         assert sorted(history) == sorted(versions)
         stepped = list(pool.map(lambda _: rollback(folder).live, range(8)))
     assert sorted(stepped) == sorted(history[-9:-1])
+
+
+def test_what_is_renamed_is_on_the_disk_first_and_its_folder_after(folder, bundle, monkeypatch):
+    new = bundle("v1")
+    flushed, renamed = [], []
+    rename = os.replace
+
+    def checked_rename(source, target):
+        assert {source, *source.glob("*")} <= set(flushed)
+        rename(source, target)
+        renamed.append(target.name)
+        flushed.clear()
+
+    monkeypatch.setattr(os, "fsync", lambda file: flushed.append(Path(f"/proc/self/fd/{file}").readlink()))
+    monkeypatch.setattr(os, "replace", checked_rename)
+    publish(new, folder)
+    assert (renamed, flushed) == (["v1", "state.json"], [folder])

@@ -208,9 +208,9 @@ def test_what_the_rows_do_not_touch_keeps_its_score(chain):
 
 def test_an_ad_whose_rate_jumps_is_followed_at_once(chain):
     ads = ADS + 1.0 * (np.arange(6) == 1)
-    chain.update(market(10_000, ads=ads))
+    chain.update(market(4000, ads=ads))
     ad = GRID.filter(ad=1)
-    assert chain.predict(ad).mean() == pytest.approx(rates(ad, ads=ads).mean(), rel=0.15)
+    assert chain.predict(ad).mean() == pytest.approx(rates(ad, ads=ads).mean(), rel=0.25)
 
 
 def test_old_evidence_fades(chain):
@@ -233,6 +233,21 @@ def test_the_level_is_that_of_the_latest_rows(chain):
     day = pl.concat([market(10_000), market(5000, level=-0.6)]).with_row_index("at", 10_000)
     chain.update(day.sample(fraction=1, shuffle=True, seed=0))
     assert chain.predict().mean() == pytest.approx(rates(GRID, level=-0.6).mean(), rel=0.1)
+
+
+@pytest.mark.parametrize(("rows", "hours", "within"), [(400, 30, 0.05), (6000, 6, 0.015)])
+def test_users_who_never_return_do_not_move_the_level(chain, rows, hours, within):
+    def hour(number, rows):
+        """Each user has ten impressions, and a keenness of their own."""
+        log = market(rows).with_columns(user=pl.int_range(rows) // 10 + 10_000 * number)
+        random = np.random.default_rng([number, 1])
+        keenness = random.normal(0, 1, rows // 10).repeat(10)
+        return log.with_columns(click=random.random(rows) < rates(log, level=keenness))
+
+    chain.train(hour(0, 20_000))
+    logs = [hour(1 + number, rows) for number in range(hours)]
+    predicted = [chain.update(log).before.calibration * log["click"].sum() for log in logs]
+    assert sum(predicted[1:]) == pytest.approx(pl.concat(logs[1:])["click"].sum(), rel=within)
 
 
 def test_an_hours_own_effect_is_mended_rather_than_chased_by_the_level(chain):

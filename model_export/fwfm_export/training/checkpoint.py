@@ -1,7 +1,8 @@
 """A model with all that further training needs. Bundles are exported from it, and carry it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -11,9 +12,11 @@ import torch
 
 from fwfm.bundle import files
 from fwfm.bundle.manifest import Manifest, Record, Training
+from fwfm.encoding.encoded import Integers
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.errors import FwfmError
 from fwfm_export.dataset.log import ClickLog, Part
+from fwfm_export.examples import Examples
 from fwfm_export.export import write_bundle
 from fwfm_export.networks.base import Network
 from fwfm_export.training.calibration import logits_of
@@ -53,6 +56,7 @@ class Checkpoint:
     variances  [n, W]  of a feature's weights before any row has it: the inverse of the L2 that they bear
     sightings  [m]     NULL's are not used
     waiting            for each field, the sightings of the features that have yet to reach --min-count
+    passing            the ids of the features that the latest rows brought and hardly used. It is not saved
     """
 
     network: Network
@@ -63,9 +67,24 @@ class Checkpoint:
     sightings: Sightings
     waiting: list[Sightings]
     memory: Memory
+    passing: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
 
     def logits(self, log: ClickLog, part: Part) -> Figures:
         return logits_of(self.network, log.examples(self.vocabulary, part))
+
+    def foreseen_logits(self, examples: Iterable[Examples]) -> Figures:
+        """Of rows just learnt, as later rows will score: those bring new values too, which fall to NULL."""
+        vocabulary = self.vocabulary
+        ids = np.arange(vocabulary.size)
+        ids[self.passing] = vocabulary.offsets.repeat(vocabulary.sizes)[self.passing]
+
+        def hidden(batch: Examples) -> Examples:
+            batch.encoded.ids[:] = ids[batch.encoded.ids]
+            if batch.encoded.tails is not None:
+                batch.encoded.tails.ids[:] = ids[batch.encoded.tails.ids]
+            return batch
+
+        return logits_of(self.network, map(hidden, examples))
 
     def export(self, out: str | Path, columns: OtherColumns, training: Training) -> Manifest:
         """Writes the bundle. It carries this checkpoint if updates can go on from it."""

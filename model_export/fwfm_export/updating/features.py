@@ -62,6 +62,7 @@ def grow(checkpoint: Checkpoint, counts: list[FeatureCounts], ageing: float) -> 
         evidence=np.where(is_new, 0, checkpoint.evidence[sources]),
         sightings=np.concatenate([field.sightings for field in fields]),
         waiting=[field.waiting for field in fields],
+        passing=np.flatnonzero(is_new),
     )
     added = int(is_new.sum())
     return Growth(grown, added, old.size + added - vocabulary.size)

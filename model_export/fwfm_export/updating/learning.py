@@ -19,7 +19,7 @@ from fwfm_export.updating.level import level_variance, unexplained_variance
 SUMMED_ROWS = 8192
 KNOWN_EVIDENCE, SETTLED_EVIDENCE = 10, 100
 # A feature is common in some rows if it has this share of their clicks and evidence, within these amounts.
-COMMON_SHARE, COMMON_STAKES = 0.05, (3, 20)
+COMMON_SHARE, COMMON_STAKES = 0.05, (10, 20)
 # A first Thursday has every row, as a campaign may, but is no excuse for any click rate.
 CALENDAR = re.compile(r"(hour|day|dow|week|weekend|month)$", re.IGNORECASE)
 NEWCOMER_EFFECT = 0.15  # a deviation in the logit, allowed even in a field that never mattered
@@ -64,12 +64,14 @@ def learn(checkpoint: Checkpoint, scored: Scored) -> None:
     """Leaves the level as it is, and learns the rows as if it had been set to suit them."""
     stored, familiar = scored.stored, scored.familiar
     loss = Loss.of(stored.outcomes)
+    checkpoint.passing = np.setdiff1d(checkpoint.passing, np.flatnonzero(scored.newcomers))
     geometry = measure_geometry(checkpoint, stored, loss)
     precision = checkpoint.evidence + 1 / geometry.own_variances.repeat(checkpoint.vocabulary.sizes)
     shift = fit_shift(scored.logits[familiar], stored.outcomes[familiar], SHIFT_PRECISION)
     row_surplus, curvature = loss.derivatives(scored.logits + shift, stored.outcomes)
     surplus, evidence = _by_feature(checkpoint, stored, familiar * row_surplus, familiar * curvature)
     blamed = _blame_period(checkpoint, geometry, shift, evidence, precision)
+    before = checkpoint.foreseen_logits(stored.batches(SUMMED_ROWS))
 
     # A feature that the rows contradict beyond chance has changed, so its old evidence counts for less.
     change = unexplained_variance(surplus, evidence, 1 / precision, CHANGED)
@@ -82,8 +84,8 @@ def learn(checkpoint: Checkpoint, scored: Scored) -> None:
     Filter(checkpoint, geometry, loss).learn(stored, shift - blamed)
 
     # Many small steps add up to a move of the level, which is taken back. It is their mean in the logit: in
-    # clicks, the rows just learnt would overstate it, and every update would leave the level a little lower.
-    moves = stored_logits(checkpoint.network, stored) - scored.logits - blamed
+    # the clicks of the rows just learnt it would seem larger, and every update would leave the level lower.
+    moves = checkpoint.foreseen_logits(stored.batches(SUMMED_ROWS)) - before
     if familiar.any():
         checkpoint.network.bias.data -= np.average(moves[familiar], weights=curvature[familiar])
 

@@ -63,7 +63,7 @@ def _latest(checkpoint: Checkpoint, log: ClickLog, part: Part) -> tuple[Figures,
         part = part.where(
             _holding(log.times[part.rows], part.outcomes, max(LATEST_CLICKS, LATEST_SHARE * clicks))
         )
-    logits = checkpoint.logits(log, part)
+    logits = checkpoint.foreseen_logits(log.examples(checkpoint.vocabulary, part))
     while log.times is not None and part.outcomes.logged_clicks.sum() >= 2 * FEWEST_CLICKS:
         later = _holding(log.times[part.rows], part.outcomes, part.outcomes.logged_clicks.sum() / 2)
         shifted = logits + fit_shift(logits, part.outcomes)
