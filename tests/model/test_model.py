@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 
 import fwfm
 from fwfm.bundle.manifest import Field
-from fwfm.encoding.candidates import from_rows
+from fwfm.encoding.candidates import from_python, from_rows
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm_export.networks.fwfm import FwFM
 from support.bundles import list_bundle, random_bundle
@@ -91,7 +92,10 @@ def test_explanations_sum_to_the_logit(bundle, model):
 @pytest.mark.parametrize("names", [["only"], ["100%b", 'say "\0"', "%%s\\"]])
 def test_explanations_name_any_fields(tmp_path, names):
     made = random_bundle(tmp_path / "model", features={name: ["a"] for name in names})
-    (explained,) = fwfm.load(made.path).explain([{}])
+    model = fwfm.load(made.path)
+    (explained,) = model.explain([{}])
+    (text,) = model.explain_as_json(from_python([{}], None, frozenset())).texts
+    assert json.loads(text) == explained
     assert [tuple(pair["fields"]) for pair in explained["pairs"]] == list(combinations(names, 2))
 
 

@@ -44,7 +44,7 @@ def run_auction(
             versions = versions or _versions_for(terms, job, lineup, default)
             ignored.update(_ignored_names(query, versions))
             if job.codec.explains:
-                explained = default.model.explanations(query.candidates)
+                explained = default.model.explain_as_json(query.candidates)
                 explanations += map(orjson.Fragment, explained.texts)
                 scores.append([explained.probabilities])
             elif terms.ids is None and not terms.ranks_catalogue:

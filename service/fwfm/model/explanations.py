@@ -1,8 +1,9 @@
 """Why each candidate scored as it did, as `/explain` and `Model.explain` give it."""
 
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import combinations, compress
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import orjson
@@ -52,23 +53,37 @@ class Explainer:
         pairs = [{"fields": pair, "value": orjson.Fragment(b"\0")} for pair in combinations(self._names, 2)]
         return orjson.dumps(pairs).replace(b"%", b"%%").replace(b"\0", b"%b")
 
-    def explain(self, encoded: Encoded) -> Explained:
-        probabilities = self._scorer.probabilities(encoded)
+    def explain(self, encoded: Encoded) -> list[Explanation]:
+        names = [list(pair) for pair in combinations(self._names, 2)]
+
+        def pairs(values: Floats) -> list[Pair]:
+            return [
+                {"fields": pair, "value": value} for pair, value in zip(names, values.tolist(), strict=True)
+            ]
+
+        return list(self._explanations(encoded, pairs))
+
+    def explain_as_json(self, encoded: Encoded) -> Explained:
+        def pairs(values: Floats) -> orjson.Fragment:
+            return orjson.Fragment(self._pairs_template % _spelt(values))
+
+        explanations = list(self._explanations(encoded, pairs))
+        probabilities = np.array([each["probability"] for each in explanations], np.float32)
+        return Explained(probabilities, [orjson.dumps(each) for each in explanations])
+
+    def _explanations(self, encoded: Encoded, write_pairs: Callable[[Floats], Any]) -> Iterator[Explanation]:
         bias, linear, pairs = self._scorer.terms(encoded)
         logits = (bias + linear.sum(1, np.float64) + pairs.sum(1, np.float64)).tolist()
         at_null = self._at_null(encoded).tolist()
-        texts = []
-        for row, probability in enumerate(probabilities.tolist()):
-            explanation = {
+        for row, probability in enumerate(self._scorer.probabilities(encoded).tolist()):
+            yield {
                 "probability": probability,
                 "logit": logits[row],
                 "bias": bias,
                 "fields": dict(zip(self._names, linear[row].tolist(), strict=True)),
-                "pairs": orjson.Fragment(self._pairs_template % _spelt(pairs[row])),
+                "pairs": write_pairs(pairs[row]),
                 "null_fields": list(compress(self._names, at_null[row])),
             }
-            texts.append(orjson.dumps(explanation))
-        return Explained(probabilities, texts)
 
     def _at_null(self, encoded: Encoded) -> NDArray[np.bool_]:
         """[rows, n], with the context merged in."""

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
 from numpy.typing import NDArray
 
 from fwfm.bundle import files
@@ -58,8 +57,8 @@ class Model:
 
     def explain(self, instances: Any, context: Values | None = None) -> list[Explanation]:
         """For each candidate, what each field and each pair of fields adds to its logit."""
-        explained = self.explanations(from_python(instances, context, self._unused))
-        return [orjson.loads(text) for text in explained.texts]
+        candidates = from_python(instances, context, self._unused)
+        return self._explainer.explain(self.vocabulary.look_up(candidates, False))
 
     def terms(self, instances: Any) -> Terms:
         """`explain` as arrays."""
@@ -74,8 +73,8 @@ class Model:
         """Probabilities end to end, for `parts` with equal `batch_key`s. Sharing runs is cheaper."""
         return self.scorer.probabilities_together(parts)
 
-    def explanations(self, candidates: Candidates) -> Explained:
-        return self._explainer.explain(self.vocabulary.look_up(candidates, False))
+    def explain_as_json(self, candidates: Candidates) -> Explained:
+        return self._explainer.explain_as_json(self.vocabulary.look_up(candidates, False))
 
     def warm(self, rest: Rest = no_rest) -> None:
         """Map in the tables' pages, which the first requests would otherwise wait for."""
