@@ -14,7 +14,7 @@ resources:
 images:
   - name: fwfm
     newName: localhost/fwfm
-    newTag: 0.1.0
+    newTag: 0.2.0
   - name: fwfm-training
     newName: localhost/fwfm-training
-    newTag: 0.1.0
+    newTag: 0.2.0

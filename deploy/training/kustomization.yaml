@@ -10,4 +10,4 @@ resources:
 images:
   - name: fwfm-training
     newName: localhost/fwfm-training
-    newTag: 0.1.0
+    newTag: 0.2.0

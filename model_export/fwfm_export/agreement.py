@@ -46,7 +46,8 @@ def require_agreement(exported: Model, folder: Path, network: Network) -> None:
 def _random_rows(vocabulary: Vocabulary) -> Encoded:
     """Each field's first and last ids are among them."""
     random = np.random.default_rng(0)
-    sizes, n = np.array(vocabulary.sizes), len(vocabulary.sizes)
+    sizes = np.array(vocabulary.sizes)
+    n = len(vocabulary.sizes)
     places = random.integers(0, sizes, (CHECKED_ROWS, n))
     places[0] = 0
     places[1] = sizes - 1

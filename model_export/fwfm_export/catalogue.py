@@ -45,8 +45,8 @@ def publish_catalogue(
     folder = Path(folder)
     manifests = list(versions_in_use(folder).values())
     chosen = DataOptions.checked(options)
-    for manifest in manifests[:1]:
-        chosen = with_remembered_token(chosen, manifest)
+    if manifests:
+        chosen = with_remembered_token(chosen, manifests[0])
     with _opened(data, chosen) as table:
         key = table.resolve(key)
         bid = None if bid is None else table.resolve(bid)

@@ -172,7 +172,9 @@ def _warn_of_unusual_values(
         )
 
     reference = manifest.training.reference if manifest.training else None
-    if listed := unusual(unseen, reference.null_ratio if reference else {}):
+    listed = unusual(unseen, reference.null_ratio if reference else {})
+    if listed:
         log.warning("most values of %s are new to the model; are they spelt as in training?", listed)
-    if listed := unusual(missing, reference.missing_ratio if reference else {}):
+    listed = unusual(missing, reference.missing_ratio if reference else {})
+    if listed:
         log.warning("most values of %s are missing; was the column left blank?", listed)

@@ -89,7 +89,8 @@ def save_graph(traced: bytes, weights: dict[str, WeightTable], path: Path) -> No
     # Higher levels bring in operators that are not standard.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(path)
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
     onnxruntime.InferenceSession(traced, options, providers=["CPUExecutionProvider"])
     model = onnx.load(path)
     for table in [each for each in model.graph.input if each.name in weights]:

@@ -11,13 +11,17 @@ def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path(
 
 
 def _quotas(cgroups: Path, membership: Path) -> Iterator[int]:
-    for line in membership.read_text().splitlines() if membership.exists() else ():
+    if not membership.exists():
+        return
+    for line in membership.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         group = Path(path.lstrip("/"))
         if not controllers:  # version 2
-            mounts, names = [cgroups], ["cpu.max"]
+            mounts = [cgroups]
+            names = ["cpu.max"]
         elif "cpu" in controllers.split(","):  # version 1, whose mount may list them in another order
-            mounts, names = list(cgroups.glob("*cpu*")), ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            mounts = list(cgroups.glob("*cpu*"))
+            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
         else:
             continue
         for folder in (mount / level for mount in mounts for level in (group, *group.parents)):

@@ -155,7 +155,8 @@ def _options_of(name: str, dataset: Dataset, shared: Options) -> Options:
     k = shared.dim or USUAL_DIM  # one size for all, so that it is the models that are compared
     own: dict[str, Any] = {"model": model, "dim": k, "linear": None, "groups": None, "hash_size": None}
     if variant == "small":  # as many parameters as FwFM-FiLV
-        n, m = len(dataset.vocabulary.fields), dataset.vocabulary.size
+        n = len(dataset.vocabulary.fields)
+        m = dataset.vocabulary.size
         budget = (m + n) * k + n * (n - 1) // 2 - m
         dim = max(min(SMALL_FFM_DIM, k), math.ceil(budget / (m * (n - 1))))  # few fields leave room for more
         own |= {"dim": dim, "hash_size": max(budget // ((n - 1) * dim), 1)}

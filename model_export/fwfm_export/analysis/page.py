@@ -28,7 +28,8 @@ class Axis:
     @classmethod
     def covering(cls, title: str, values: Sequence[float]) -> "Axis":
         """About five round ticks."""
-        low, high = min(values), max(values)
+        low = min(values)
+        high = max(values)
         span = high - low or abs(high) or 1.0
         unit = 10 ** math.floor(math.log10(span / 5))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 5.001 >= span)
@@ -101,16 +102,17 @@ def _charts(numbers: Numbers) -> dict[str, Chart]:
     span = [0, *(rate for point in rates for rate in point)]
     axes = Axis.covering("predicted click rate", span), Axis.covering("actual click rate", span)
     charts = {"Calibration": Chart(*axes, {"tenth of the rows": rates}, diagonal=True)}
-    if roc := [(each["false_positive_rate"], each["true_positive_rate"]) for each in numbers["roc"]]:
+    roc = [(each["false_positive_rate"], each["true_positive_rate"]) for each in numbers["roc"]]
+    if roc:
         axes = Axis.covering("false positive rate", [0, 1]), Axis.covering("true positive rate", [0, 1])
         charts["ROC"] = Chart(*axes, {"ROC": roc}, diagonal=True, dots=False)
-    losses = {
-        name: points
-        for name, key in (("validation", "valid_loss"), ("training", "train_loss"))
-        if (points := [(each["epoch"], each[key]) for each in numbers["learning_curve"] if key in each])
-    }
+    losses = {}
+    for name, key in (("validation", "valid_loss"), ("training", "train_loss")):
+        curve = [(each["epoch"], each[key]) for each in numbers["learning_curve"] if key in each]
+        if curve:
+            losses[name] = curve
     if losses:
-        epochs, values = zip(*(point for points in losses.values() for point in points), strict=True)
+        epochs, values = zip(*(point for curve in losses.values() for point in curve), strict=True)
         axes = Axis.covering("epoch", [0, 5, *epochs]), Axis.covering("log loss", values)
         charts["Learning curve"] = Chart(*axes, losses)
     return charts

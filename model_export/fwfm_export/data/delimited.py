@@ -80,7 +80,8 @@ class Delimited(Source):
                 empty_rows += len(empty)
                 if empty and not wanted.keep_empty:
                     rows = np.delete(np.arange(len(lines)), empty)
-                    frame, lines = frame[rows], lines[rows]
+                    frame = frame[rows]
+                    lines = lines[rows]
                 batch = Batch(frame, self.file.name, lines, done=text.done)
                 self._refuse_second_header(batch)
                 yield batch
@@ -122,7 +123,8 @@ class Delimited(Source):
     def _parse_regular(
         self, block: bytes, line: int, cells: dict[str, int], share: Share | None = None
     ) -> Parsed | None:
-        separator, width = self.layout.separator, len(self.layout.names)
+        separator = self.layout.separator
+        width = len(self.layout.names)
         block = block if block.endswith(b"\n") else block + b"\n"
         records = _regular_records(block, ord(separator), width)
         if records is None:
@@ -154,10 +156,12 @@ class Delimited(Source):
         """`later` has the lines after the block, for a quoted value that runs on."""
         own = block.splitlines(keepends=True)
         source = map(bytes.decode, chain(own, later))
-        layout, width = self.layout, len(self.layout.names)
+        layout = self.layout
+        width = len(self.layout.names)
         reader = csv.reader(source, delimiter=layout.separator, skipinitialspace=layout.padded, strict=True)
         rows: list[list[str]] = []
-        lines, empty = [], []
+        lines = []
+        empty = []
         while reader.line_num < len(own):
             start = line + reader.line_num
             try:

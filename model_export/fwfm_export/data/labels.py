@@ -95,8 +95,10 @@ def _codes(values: pl.Series) -> pl.Series:
 
 def _binary(table: Table, columns: list[str], classes: int) -> list[str]:
     """Those of `columns` that hold labels of at least so many classes, but for a rare bad value."""
+    if not columns:
+        return []
     seen: dict[str, set[int]] = {column: set() for column in columns}
-    for batch in table.batches(columns) if columns else ():
+    for batch in table.batches(columns):
         for column in list(seen):
             codes = _codes(batch.frame.get_column(column))
             seen[column] |= set(codes.drop_nulls().unique())

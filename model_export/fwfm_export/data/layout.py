@@ -57,7 +57,8 @@ def find_layout(file: str, head: str, given_names: Sequence[str] = ()) -> Layout
     if given_names and not _has_header_of(given_names, splits):
         return _headerless(file, head, splits, given_names)
     for separator, rows in splits.items():
-        if rows and (criteo := _criteo(separator, rows)):
+        criteo = _criteo(separator, rows)
+        if criteo:
             return criteo
     separator, rows = _best_split(head, splits)
     if not rows:
@@ -126,8 +127,8 @@ def _criteo(separator: str, rows: list[Row]) -> Layout | None:
     if width < len(CRITEO_FIELDS):
         return None
     table = [row for row in rows if len(row.cells) == width]
-    trailing = width > 40 and not any(row.cells[-1] for row in table)
-    label = width - trailing - len(CRITEO_FIELDS)  # how many cells come before the counts
+    trailing = [""] if width > 40 and not any(row.cells[-1] for row in table) else []  # an empty last cell
+    label = width - len(trailing) - len(CRITEO_FIELDS)  # how many cells come before the counts
     counts = [cell for row in table for cell in row.cells[label : label + 13]]
     hashes = [cell for row in table for cell in row.cells[label + 13 :]]
     first = next((row for row in rows if row.filled > 2), table[0])  # below any title
@@ -136,7 +137,7 @@ def _criteo(separator: str, rows: list[Row]) -> Layout | None:
         return None
     if _numbered(first) or not (as_shipped or _mostly(HASH, hashes)):
         return None
-    names = ("label",) * label + CRITEO_FIELDS + ("",) * trailing
+    names = ("label", *CRITEO_FIELDS, *trailing) if label else (*CRITEO_FIELDS, *trailing)
     return Layout(separator, names, data_line=first.first_line, numeric=CRITEO_COUNTS)
 
 
@@ -154,7 +155,8 @@ def _numbered(row: Row) -> bool:
 
 def _rows(head: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=separator != " ")
-    rows, line = [], 1
+    rows = []
+    line = 1
     with suppress(csv.Error):  # reading the file proper reports it, with its line
         for raw in islice(reader, SAMPLE_ROWS):
             rows.append(Row(line, reader.line_num, [cell.strip() for cell in raw]))

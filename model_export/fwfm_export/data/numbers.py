@@ -44,7 +44,8 @@ class NumberStyle:
         ):
             return column
         text = column.str.strip_chars().str.replace("−", "-", literal=True)
-        comma, point = text.str.contains(WITH_COMMA), text.str.contains(WITH_POINT)
+        comma = text.str.contains(WITH_COMMA)
+        point = text.str.contains(WITH_POINT)
         self.marks |= {mark for mark, sure in ((",", comma & ~point), (".", point & ~comma)) if sure.any()}
         either = comma & point & text.str.contains("[,.]")
         if self.marks == {","}:

@@ -124,6 +124,8 @@ def _regrouped(examples: Iterable[Examples]) -> Iterator[Examples]:
         values += _values(part.encoded)
         if values >= BLOCK_VALUES and rows >= JUDGED_ROWS:
             yield joined(waiting)
-            waiting, rows, values = [], 0, 0
+            waiting = []
+            rows = 0
+            values = 0
     if rows:
         yield joined(waiting)

@@ -20,6 +20,8 @@ Location = str | Path
 
 @dataclass(frozen=True)
 class ImportedModel:
+    """A vocabulary with its weights, not yet checked against each other."""
+
     fields: Sequence[Field]
     features: Sequence[list[str]]  # of each field, in row order, after its NULL
     weights: dict[str, Array]  # named as in weights.npz
@@ -43,7 +45,8 @@ class ImportedModel:
 
 def read_json(path: Path) -> dict[str, Any]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(content := dict(pairs)) < len(pairs):
+        content = dict(pairs)
+        if len(content) < len(pairs):
             raise FwfmError(f"{path} lists {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} twice")
         return content
 

@@ -69,7 +69,8 @@ def _joined(name: str, tables: list[Array], sizes: Mapping[str, int]) -> Array:
     if len(tables) != len(sizes) or not tables:
         raise FwfmError(f"{name} lists {len(tables)} tables for {len(sizes)} fields; give one for each field")
     for table, (field, rows) in zip(tables, sizes.items(), strict=True):
-        if table.shape != (shape := (rows, *tables[0].shape[1:])):
+        shape = (rows, *tables[0].shape[1:])
+        if table.shape != shape:
             raise FwfmError(
                 f"{name} of field {field!r} has shape {table.shape}, but must have {shape}: "
                 "one row for NULL and then one for each value, equally wide in all fields"

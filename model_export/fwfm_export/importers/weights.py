@@ -20,7 +20,9 @@ LINEAR: dict[str, Linear] = {"linear_lw": "lw", "linear_felv": "felv", "linear_f
 
 def network_of_arrays(weights: Mapping[str, Array], vocabulary: Vocabulary) -> FwFM:
     linear = _linear_name(weights)
-    embeddings, rows, n = weights["embeddings"], vocabulary.size, len(vocabulary.fields)
+    embeddings = weights["embeddings"]
+    rows = vocabulary.size
+    n = len(vocabulary.fields)
     if embeddings.ndim != 2 or embeddings.shape[0] != rows or embeddings.shape[1] == 0:
         raise FwfmError(
             f"embeddings has shape {embeddings.shape}, but the vocabulary needs ({rows}, K): "

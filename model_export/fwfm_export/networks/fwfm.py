@@ -92,7 +92,8 @@ class FwFM(Network):
         """A context's own terms are one number, and its pairs with a candidate's field j are one more linear
         vector, u_j = w_j + Σ_i r_ij c_i. This is exact.
         """
-        r, ones = self.pair_matrix(), self.bias.new_ones(1, self.fields)
+        r = self.pair_matrix()
+        ones = self.bias.new_ones(1, self.fields)
         c = contexts.rows["embeddings"]  # [m, n, K]
         u = (r + r.T) @ c
         twice_w: Tensor | None = None
@@ -136,7 +137,9 @@ class FwFM(Network):
         return torch.addmm(start, self.bias.new_ones(1, self.dim), by_dimension)
 
     def folded(self, weighted: bool = False) -> "FwFM":
-        v, r, bias = self.tables["embeddings"], self.strengths().detach(), self.bias.item()
+        v = self.tables["embeddings"]
+        r = self.strengths().detach()
+        bias = self.bias.item()
         if self.linear == "filv":
             return FwFM(self.fields, v, r, "filv", self.field_vectors.detach(), bias)
         w = self.tables["linear"]

@@ -77,7 +77,8 @@ class RowAdagrad:
 
     def _step(self, at: Tensor, gradients: Tensor, rate: float, penalty_column: int) -> None:
         self._sums = torch.zeros_like(self.table) if self._sums is None else self._sums
-        rows, state = self.table[at], self.state[at]
+        rows = self.table[at]
+        state = self.state[at]
         self._sums.index_put_((at,), gradients + state[:, penalty_column, None] * rows, accumulate=True)
         summed = self._sums[at]  # alike for all uses of a row, so it does not matter whose write lands
         self._sums.index_fill_(0, at.long(), 0)
@@ -90,7 +91,8 @@ class CompiledRowAdagrad(RowAdagrad):
 
     def _read(self, at: Tensor, first: int, prior: float, per_epoch: float) -> Tensor:
         rows = self.table.new_empty(len(at), self.table.shape[1])
-        table, state = self.table.numpy(), self.state.numpy()
+        table = self.table.numpy()
+        state = self.state.numpy()
         _read(table, state, at.long().numpy(), self.draws.numpy(), rows.numpy(), first, prior, per_epoch)
         return rows
 
@@ -127,8 +129,11 @@ def _read(
 @kernel
 def _step(table: Floats, state: Floats, at: Any, gradients: Floats, rate: float, penalty_column: int) -> None:
     """Sums each row's gradients into those of its first use."""
-    width, slots = table.shape[1], state.view(np.int32)
-    firsts, uses, touched = np.empty(len(at), np.uint64), np.empty(len(at), np.float32), 0
+    width = table.shape[1]
+    slots = state.view(np.int32)
+    firsts = np.empty(len(at), np.uint64)
+    uses = np.empty(len(at), np.float32)
+    touched = 0
     for use in range(len(at)):
         row = np.uint64(at[use])
         slot = slots[row, SLOT]
@@ -141,7 +146,8 @@ def _step(table: Floats, state: Floats, at: Any, gradients: Floats, rate: float,
                 gradients[np.uint64(slot), k] += gradients[use, k]
     for first in firsts[:touched]:
         row = np.uint64(at[first])
-        penalty, squares = uses[first] * state[row, penalty_column], np.float32(0)
+        penalty = uses[first] * state[row, penalty_column]
+        squares = np.float32(0)
         for k in range(width):
             gradients[first, k] += penalty * table[row, k]
             squares += gradients[first, k] * gradients[first, k]

@@ -85,7 +85,9 @@ def finish(fitted: Fitted, dataset: Dataset) -> Checkpoint:
 
 
 def _checkpoint(dataset: Dataset, attempt: Attempt, nulls: NullRows, options: Options) -> Checkpoint:
-    network, train, vocabulary = attempt.network, dataset.train, dataset.vocabulary
+    network = attempt.network
+    train = dataset.train
+    vocabulary = dataset.vocabulary
     logits = calibrate(network, attempt.slope, train)
     nulls.fit(network)
     _, curvature = Loss.of(train.outcomes).derivatives(logits, train.outcomes)
@@ -150,7 +152,8 @@ def _level_by_all_rows(checkpoint: Checkpoint, source: ClickLog) -> None:
 
 def _trained_again(fitted: Fitted, dataset: Dataset) -> Checkpoint:
     """On every row, as validation found best: for a model that can take no new features."""
-    source, first = dataset.log, fitted.attempt
+    source = dataset.log
+    first = fitted.attempt
     best_epoch = min(first.history, key=lambda entry: entry["valid_loss"])["epoch"]
     options = fitted.checkpoint.options.model_copy(update={"epochs": math.ceil(best_epoch)})
     random = np.random.default_rng(options.seed)

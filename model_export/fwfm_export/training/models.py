@@ -38,7 +38,9 @@ def build_network(vocabulary: Vocabulary, options: Options, rows: int = 1) -> Ne
 
 
 def _untrained(vocabulary: Vocabulary, options: Options, rows: int) -> Network:
-    n, m, k = len(vocabulary.fields), vocabulary.size, options.dim or USUAL_DIM
+    n = len(vocabulary.fields)
+    m = vocabulary.size
+    k = options.dim or USUAL_DIM
     random = np.random.default_rng(options.seed)
 
     def vectors(*shape: int) -> Tensor:
@@ -58,7 +60,9 @@ def _untrained(vocabulary: Vocabulary, options: Options, rows: int) -> Network:
     if options.model == "fm":
         return FM(n, vectors(m), torch.zeros(m))
 
-    v, r, linear = vectors(m), torch.full((n * (n - 1) // 2,), PAIR_START / n), options.linear or "filv"
+    v = vectors(m)
+    r = torch.full((n * (n - 1) // 2,), PAIR_START / n)
+    linear = options.linear or "filv"
     if linear == "ones":
         network: FwFM = FwFMOnes(n, v, r)
     elif linear == "filv":

@@ -19,9 +19,7 @@ from fwfm_export.training.adagrad import PENALTY, SQUARES
 from fwfm_export.training.feed import Feed
 from fwfm_export.training.step import Learner
 
-READ_PER_MERGED = (
-    10  # weights that the steps read for each one that a merge sends, so that merges cost little
-)
+READ_PER_MERGED = 10  # weights that the steps read for each that a merge sends, so that merges cost little
 FEWEST_STEPS = 4  # between merges
 LEAST_CAUTION = 0.02
 GAINED, PULL, WAY = -3, -2, -1  # the columns of a report that follow a row's changes

@@ -79,7 +79,8 @@ def _finish_and_write(
     earlier: Manifest | None,
     out: str | Path,
 ) -> Trained:
-    attempt, checkpoint = fitted.attempt, fitted.checkpoint
+    attempt = fitted.attempt
+    checkpoint = fitted.checkpoint
     try:
         if not attempt.interrupted:
             with without_denormals():

@@ -44,9 +44,11 @@ class Judge:
 
     def has_stalled(self, losses: list[float], check_steps: int, epoch_steps: int) -> bool:
         """`losses` were measured after every `check_steps` steps."""
-        checks, progress = PATIENCE, PROGRESS
+        checks = PATIENCE
+        progress = PROGRESS
         if epoch_steps >= LEAST_STEPS:
-            checks, progress = math.ceil(epoch_steps / check_steps), LONG_EPOCH_PROGRESS
+            checks = math.ceil(epoch_steps / check_steps)
+            progress = LONG_EPOCH_PROGRESS
         if len(losses) <= checks or len(losses) * check_steps < self._least_steps:
             return False
         lowest = min(losses)

@@ -62,7 +62,8 @@ def score_rows(checkpoint: Checkpoint, stored: StoredExamples) -> Scored:
 
 def learn(checkpoint: Checkpoint, scored: Scored) -> None:
     """Leaves the level as it is, and learns the rows as if it had been set to suit them."""
-    stored, familiar = scored.stored, scored.familiar
+    stored = scored.stored
+    familiar = scored.familiar
     loss = Loss.of(stored.outcomes)
     checkpoint.passing = np.setdiff1d(checkpoint.passing, np.flatnonzero(scored.newcomers))
     geometry = measure_geometry(checkpoint, stored, loss)

@@ -110,13 +110,16 @@ class _ByFactors:
             arrays["field_vectors"],
             prepared.w_is_vector,
         )
-        self._v, self._own = arrays["v"], arrays["own"]
-        self._coarse, self._units = arrays["coarse"], arrays["units"]
+        self._v = arrays["v"]
+        self._own = arrays["own"]
+        self._coarse = arrays["coarse"]
+        self._units = arrays["units"]
         self.rows_per_step = max(EXACT_NUMBERS_PER_STEP // max(self._units.size, 64), 1)
         self.estimates_per_step = 8 * self.rows_per_step
 
     def split(self, offer: Offer) -> None:
-        tables, cells = self._tables, offer.context.ids
+        tables = self._tables
+        cells = offer.context.ids
         if offer.context.weights is not None:
             tables = [_pooled_context(offer.context, table) for table in tables]
             cells = self._every_row
@@ -149,8 +152,10 @@ class _ByGraph:
 
     def __init__(self, ads: Ads) -> None:
         self._scorer = ads.model.scorer
-        self._fields, self._cells = ads.fields, ads.cells
-        self._ids, self._weights = ads.arrays["ids"], ads.arrays["weights"]
+        self._fields = ads.fields
+        self._cells = ads.cells
+        self._ids = ads.arrays["ids"]
+        self._weights = ads.arrays["weights"]
         self.rows_per_step = max(GRAPH_PAIRS_PER_STEP // max(len(ads.model.manifest.fields), 4) ** 2, 1)
         self.estimates_per_step = self.rows_per_step
 

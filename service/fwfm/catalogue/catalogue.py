@@ -90,7 +90,8 @@ class Catalogue:
         return rows
 
     def keys_of(self, rows: Ids) -> list[str]:
-        keys, starts = self._keys, self._key_starts
+        keys = self._keys
+        starts = self._key_starts
         return [str(keys[starts[row] : starts[row + 1]], "utf-8") for row in rows.tolist()]
 
     def filter_column(self, name: str) -> StoredColumn:

@@ -80,7 +80,8 @@ def split_context(
 
     `cells` [1, n] has every field's row of `v` and `w`. `pairs` also has a row for each field of the ads.
     """
-    dim, width = field_vectors.shape[1], pairs.shape[1]
+    dim = field_vectors.shape[1]
+    width = pairs.shape[1]
     by_k = np.zeros((dim, width), np.float32)
     own_cells = np.empty(len(fields), np.int32)
     for i in range(len(fields)):
@@ -101,7 +102,8 @@ def probabilities_of_ads(
 ) -> None:
     """`shared` is the bias and the context's own terms. A negative row gets NaN."""
     fields, width = u.shape
-    u_start, v_start = address(u.ctypes.data), address(v.ctypes.data)
+    u_start = address(u.ctypes.data)
+    v_start = address(v.ctypes.data)
     for row in rows:
         prefetch(address(cells.ctypes.data) + 4 * fields * row)
         prefetch(address(cells.ctypes.data) + 4 * fields * (row + 1) - 1)

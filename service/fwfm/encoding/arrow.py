@@ -15,6 +15,8 @@ VIEW_BYTES, LONGEST_INLINE, SHORT_STRING_TAG = 16, 12, 0xA0
 
 
 class Array(ctypes.Structure):
+    """Arrow's `struct ArrowArray`."""
+
     _fields_ = (
         *((name, c_int64) for name in ("length", "null_count", "offset", "n_buffers", "n_children")),
         *((name, c_void_p) for name in ("buffers", "children", "dictionary")),
@@ -24,6 +26,8 @@ class Array(ctypes.Structure):
 
 
 class Schema(ctypes.Structure):
+    """Arrow's `struct ArrowSchema`."""
+
     _fields_ = (
         ("format", c_char_p),
         *((name, c_void_p) for name in ("name", "metadata")),
@@ -35,6 +39,8 @@ class Schema(ctypes.Structure):
 
 
 class Stream(ctypes.Structure):
+    """The beginning of Arrow's `struct ArrowArrayStream`."""
+
     _fields_ = tuple((name, CFUNCTYPE(c_int, c_void_p, c_void_p)) for name in ("get_schema", "get_next"))
 
 
@@ -49,7 +55,9 @@ def packed_strings(series: Any) -> NDArray[np.uint8] | None:
     None unless the series is exported as Utf8View, as Polars does.
     """
     capsule = series.rechunk().__arrow_c_stream__()
-    stream, schema, array = _open_capsule(capsule, b"arrow_array_stream"), Schema(), Array()
+    stream = _open_capsule(capsule, b"arrow_array_stream")
+    schema = Schema()
+    array = Array()
     if stream.contents.get_schema(stream, ctypes.byref(schema)):
         return None
     layout = schema.format
@@ -65,7 +73,8 @@ def packed_strings(series: Any) -> NDArray[np.uint8] | None:
 @kernel
 def _pack_views(buffers: int, first: int, rows: int) -> NDArray[np.uint8]:
     """`buffers` points at the validity bits, the views, and the bytes of the longer strings."""
-    validity, views = load64(buffers), load64(buffers + 8)
+    validity = load64(buffers)
+    views = load64(buffers + 8)
     size = LONGEST_INLINE  # an inline string is copied with its padding
     for row in range(first, first + rows):
         size += 5 + load32(views + VIEW_BYTES * row)

@@ -154,7 +154,8 @@ def look_up(scanned: Scanned, fields: Ids, as_context: bool, specs: Specs, count
     lengths.fill(0)
 
     for place, field in enumerate(fields):
-        spec, source = specs[field], sources[field]
+        spec = specs[field]
+        source = sources[field]
         if as_context and source >= 0:
             ids[0, place] = spec.null_id
             weights[0, place] = 0
@@ -165,8 +166,11 @@ def look_up(scanned: Scanned, fields: Ids, as_context: bool, specs: Specs, count
         if source < 0:
             first_key = address(context_keys.ctypes.data) + 8 * field
             distinct_rows = 1 if rows else 0
-        table, weights_at, row_bytes = table_of(spec), spec.weights, spec.row_bytes
-        is_list, is_scale = spec.is_list != 0, spec.transform == SCALE
+        table = table_of(spec)
+        weights_at = spec.weights
+        row_bytes = spec.row_bytes
+        is_list = spec.is_list != 0
+        is_scale = spec.transform == SCALE
         null = missing = 0
         for row in range(distinct_rows):
             key = load64(first_key + row * keys.strides[0])

@@ -52,7 +52,8 @@ def spell_float(number: float, scratch: int) -> Text:
 @step
 def without_leading_zeros(digits: Text) -> Text:
     """Nor a plus sign. The number is not 0."""
-    start, end = digits.start, digits.start + digits.length
+    start = digits.start
+    end = digits.start + digits.length
     while load8(start) == ZERO or load8(start) == PLUS:
         start += 1
     return Text(start, end - start)
@@ -70,7 +71,8 @@ def parse_number(text: Text, scratch: int) -> float:
     if at - digits == (at > point) or length > LONGEST_NUMBER:
         return math.nan
     if at == end and length <= 15:  # both integers are exact, so their quotient is rounded correctly
-        whole, divisor = 0, 1
+        whole = 0
+        divisor = 1
         for place in range(digits, end):
             if place != point:
                 whole = 10 * whole + load8(place) - ZERO
@@ -91,11 +93,13 @@ def plainly_spelt(text: Text, decimal_mark: int, unit: Text, scratch: int) -> Te
     """Respells −1.234,5 € as -1234.5. Text with a mark out of place is given back as it is."""
     if text.length > LONGEST_NUMBER:
         return text
-    at, end = text.start, text.start + text.length
+    at = text.start
+    end = text.start + text.length
     to = scratch
     digits_ended = False  # by a unit or a space, which "1$2" and "1 2" have in the middle
     while at < end:
-        byte, three_bytes = load8(at), load32(at) & 0xFFFFFF
+        byte = load8(at)
+        three_bytes = load32(at) & 0xFFFFFF
         space = space_size(at, bool(1))  # a literal True would be compiled apart
         after_digit = to > scratch and skip_digits(to - 1, to) == to
         size = 3 if three_bytes in (CURLY_APOSTROPHE, MINUS_SIGN) else max(space, 1)

@@ -156,7 +156,8 @@ def spell_bucket(bucket: int, scratch: int) -> Text:
 
 @step
 def bucket_of(number: float, spec: Spec) -> int:
-    low, count = 0, spec.edge_count
+    low = 0
+    count = spec.edge_count
     while count:  # a binary search whose choices compile to conditional moves
         half = count >> 1
         above = float_of_bits(load64(spec.edges + 8 * (low + half))) <= number

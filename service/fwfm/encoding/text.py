@@ -51,7 +51,8 @@ def may_be_space(byte: int) -> bool:
 
 @step
 def trim(text: Text, unicode: bool) -> Text:
-    start, end = text.start, text.start + text.length
+    start = text.start
+    end = text.start + text.length
     while start < end and may_be_space(load8(end - 1)):
         last = end - 1
         while last > start and load8(last) >> 6 == 0b10:  # back to the character's first byte

@@ -40,7 +40,8 @@ def run_auction(
             if part is None:
                 yield from pause(job)
                 continue
-            query, terms = part, part.terms or PLAIN
+            query = part
+            terms = part.terms or PLAIN
             versions = versions or _versions_for(terms, job, lineup, default)
             ignored.update(_ignored_names(query, versions))
             if job.codec.explains:

@@ -72,7 +72,8 @@ class Batcher:
             self._is_working = False
 
     def _work_on_short_jobs(self) -> None:
-        queue, clock = self.short, self._clock
+        queue = self.short
+        clock = self._clock
         now = clock()
         stop = now + (SHEDDING_SLICE_SECONDS if now < queue.shedding_until else SLICE_SECONDS)
         taken = 0

@@ -46,7 +46,8 @@ class Engine:
         self._clock = clock
         self._batcher = Batcher(self._life, self.settings.max_queue_ms / 1000, clock, call_soon)
         self._failures = FailureLog()
-        shared, worker = registry.shared, registry.worker
+        shared = registry.shared
+        worker = registry.worker
         # Views of this worker's rows, which are several times quicker to add to than numpy's arrays.
         self._requests: Any = shared.requests[worker].data
         self._unknown_ids: Any = shared.unknown_ids[worker : worker + 1].data

@@ -21,7 +21,8 @@ class Health:
 
 
 def check_health(shared: SharedServer) -> Health:
-    status, problems = "ready", []
+    status = "ready"
+    problems = []
     lineup = shared.lineup.read()
     for name, rollout in lineup.rollouts.items():
         if rollout.is_withdrawn:

@@ -51,8 +51,9 @@ class Loader:
         # Copies go once the workers have let go of them, so that no worker pays to free their pages.
         is_followed = bool((shared.followed == self._generation).all())
         self._staging.delete_unused(self._folders_in_use(), is_followed)
-        for model in self._models if is_followed else ():
-            model.announce_loads()
+        if is_followed:
+            for model in self._models:
+                model.announce_loads()
 
     def close(self) -> None:
         self._staging.close()

@@ -125,7 +125,8 @@ class ServerMetrics(Collector):
         mean = version_gauge("fwfm_reference_click_probability", "Mean score on the validation data")
         for name, model in self._registry.lineup.models.items():
             for version, role in zip(model.in_use, ("live", "canary"), strict=False):
-                labels, manifest = [name, version.name], version.model.manifest
+                labels = [name, version.name]
+                manifest = version.model.manifest
                 info.add_metric([*labels, role], 1)
                 created.add_metric(labels, manifest.created.timestamp())
                 reference = manifest.training and manifest.training.reference
@@ -137,7 +138,8 @@ class ServerMetrics(Collector):
         yield from (info, created, null, missing, mean)
 
     def _catalogue(self) -> Iterator[Metric]:
-        shared, lineup = self._shared, self._registry.lineup
+        shared = self._shared
+        lineup = self._registry.lineup
         yield attempts("fwfm_catalogue_loads", "Attempts to load a catalogue", shared.catalogue_loads)
         yield total("fwfm_catalogue_unknown_ids", "Requested ids that it lacked", shared.unknown_ids)
         if lineup.catalogue is None:

@@ -88,7 +88,8 @@ class ModelWatcher:
             selection = Selection([WHOLE_PATH], None, 0, frozenset())
         else:
             selection = read_selection(self._path)
-        seen_before, self._seen = self._seen, {}
+        seen_before = self._seen
+        self._seen = {}
         live = self._first_whole(selection.live, seen_before)
         canary = self._first_whole([selection.canary] if selection.canary else [], seen_before)
         self._attempts = {source: each for source, each in self._attempts.items() if source in self._seen}
@@ -158,7 +159,8 @@ class ModelWatcher:
             self._attempts[source] = StagingAttempt.failed(found, is_final=isinstance(error, BundleError))
 
     def _stage(self, source: str) -> None:
-        bundle, current = self._path / source, self._staged.get(source)
+        bundle = self._path / source
+        current = self._staged.get(source)
         if (
             current
             and is_intact(current)
@@ -166,7 +168,8 @@ class ModelWatcher:
         ):
             return
         folder, manifest = self._staging.copy(bundle)
-        name, fields = source or manifest.version, tuple(manifest.names)
+        name = source or manifest.version
+        fields = tuple(manifest.names)
         listed = frozenset(file.name for file in folder.iterdir())
         staged = StagedVersion(name, str(folder), listed, self._slot_for(name, fields), fields)
         self._complete(staged)

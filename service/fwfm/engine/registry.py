@@ -104,7 +104,8 @@ class Registry:
     def _open_catalogue(
         self, staged: StagedCatalogue, opened: dict[StagedVersion, Model], rest: Rest
     ) -> ServedCatalogue:
-        loaded, before = self.lineup.catalogue, self._staged_catalogue
+        loaded = self.lineup.catalogue
+        before = self._staged_catalogue
         if loaded is None or before is None or before.file != staged.file:
             loaded = ServedCatalogue(Catalogue(Path(staged.file)), {}, {})
             loaded.catalogue.warm(rest)

@@ -79,7 +79,8 @@ class StagingArea:
         self._on_progress()
         if not self._folder.exists():
             self._temporary.mkdir(parents=True, exist_ok=True)
-            deleted, self._folder = self._folder, ClaimedFolder(self._temporary, PREFIX)
+            deleted = self._folder
+            self._folder = ClaimedFolder(self._temporary, PREFIX)
             deleted.close()
         folder = Path(tempfile.mkdtemp(dir=self._folder.path))
         try:

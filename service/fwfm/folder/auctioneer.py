@@ -140,10 +140,11 @@ def _load_live(path: Path, private: Path) -> tuple[str, Model, frozenset[str]]:
     if (path / files.MANIFEST).exists():
         manifest = files.copy_verified(path, private)
         return manifest.version, Model(private), column_names(manifest)
-    for name in versions_in_use(path):
-        manifest = files.copy_verified(path / name, private)
-        return name, Model(private), column_names(manifest) | read_selection(path).known_fields
-    raise BundleError(f"{path} has no live version; add one with `fwfm publish`")
+    name = next(iter(versions_in_use(path)), None)
+    if name is None:
+        raise BundleError(f"{path} has no live version; add one with `fwfm publish`")
+    manifest = files.copy_verified(path / name, private)
+    return name, Model(private), column_names(manifest) | read_selection(path).known_fields
 
 
 def load_catalogue(

@@ -72,7 +72,9 @@ def catalogue_status(folder: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         catalogue = _open_verified(folder)
         status |= catalogue.about.summary()
-        for name, manifest in list(versions_in_use(folder).items())[:1]:
+        in_use = versions_in_use(folder)
+        if in_use:
+            name, manifest = next(iter(in_use.items()))
             files.verify_file(folder / name / files.TABLE, manifest)
             table = np.load(folder / name / files.TABLE, mmap_mode="r")
             coverage = measure_coverage(catalogue, Vocabulary(manifest.fields, manifest.sizes, table))

@@ -52,14 +52,12 @@ def _describe(bundle: Path, state: State) -> dict[str, Any]:
         manifest = read_manifest(bundle)
     except BundleError as error:
         return {"error": str(error)}
-    records = ("valid", "valid_id", "update")
+    records = dict.fromkeys(["valid", "valid_id", "update"])
+    if manifest.training:
+        records = manifest.training.model_dump(include=set(records))
     return {
         "created": manifest.created.isoformat(timespec="seconds"),
         "model": manifest.model,
         "rolled_back": manifest.version in state.rolled_back,
-        **(
-            manifest.training.model_dump(include=set(records))
-            if manifest.training
-            else dict.fromkeys(records)
-        ),
+        **records,
     }

@@ -136,7 +136,8 @@ class Doorkeeper:
 
 def _own_path(scope: Scope) -> str:
     """The path below the place where this application is mounted."""
-    path, root = str(scope["path"]), scope.get("root_path", "")
+    path = str(scope["path"])
+    root = scope.get("root_path", "")
     return path.removeprefix(root) if path.startswith(f"{root}/") else path
 
 

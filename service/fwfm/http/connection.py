@@ -191,7 +191,8 @@ class Connection(RequestReader, asyncio.Protocol):
             self._engine.submit(self._job, self._unread_seconds)
         elif self._app_head:
             last = b"connection: close\r\n" if self.closes_after_reply else b""
-            head, self._app_head = self._app_head + last + b"\r\n", b""
+            head = self._app_head + last + b"\r\n"
+            self._app_head = b""
             self._app = self._connections.app.start(self.transport, head, self._finish_reply)
         elif self.closes_after_reply:
             self.transport.close()
@@ -251,7 +252,8 @@ class Connection(RequestReader, asyncio.Protocol):
             held += self.head_bytes
         if self._is_write_paused:
             held += self.transport.get_write_buffer_size()
-        memory, grew = self._engine.memory, held > self._held_bytes
+        memory = self._engine.memory
+        grew = held > self._held_bytes
         memory.held += held - self._held_bytes
         self._held_bytes = held
         if grew and held > USUAL_HEAD_BYTES and memory.is_exceeded_by(held):

@@ -142,7 +142,8 @@ class RequestReader(ABC):
 
     def parse(self) -> None:
         """Parse up to the end of one request, and leave the rest in `unparsed`. Raises BadRequest."""
-        data, self.unparsed = self.unparsed, b""
+        data = self.unparsed
+        self.unparsed = b""
         start = 0
         if not self._body_left and not self._chunked:
             data = self._head_so_far + data if self.is_in_request else data.lstrip(b"\r\n")

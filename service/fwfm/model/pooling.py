@@ -57,7 +57,8 @@ def _transpose_rows(table: Floats, ids: Ids, weights: Floats, out: Floats) -> No
     """`_copy_rows` with rows last, a square block at a time. The last block overlaps the one before it."""
     rows, fields = ids.shape
     width = table.shape[1]
-    start, row_bytes = address(table.ctypes.data), table.strides[0]
+    start = address(table.ctypes.data)
+    row_bytes = table.strides[0]
     for field in range(fields):
         for first in range(0, rows, FLOAT_LANES):
             row = as_index(min(first, rows - FLOAT_LANES))

@@ -87,7 +87,8 @@ class Scorer:
         n = self._fields
         linear = np.empty((len(encoded), n), np.float32)
         pairs = np.empty((len(encoded), n * (n - 1) // 2), np.float32)
-        bias, start = 0.0, 0
+        bias = 0.0
+        start = 0
         for part in encoded.split(max(self._cells_per_run // (4 * n), 1)):
             rows = slice(start, start + len(part))
             constant, linear[rows], pairs[rows] = self._explain.terms(part)

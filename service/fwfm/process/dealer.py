@@ -110,7 +110,8 @@ class Dealer:
             self._close(client)
 
     def _hand_over(self, client: socket.socket, most_in_transit: int) -> bool:
-        shared, workers = self._shared, len(self._channels)
+        shared = self._shared
+        workers = len(self._channels)
         choices = []
         for worker in range(workers):
             in_transit = int(shared.connections_dealt[worker] - shared.connections_taken[worker])

@@ -127,8 +127,10 @@ class OpenInference(JsonCodec):
         if not is_json_array(inputs):
             return []
         listed = yield from json_column(inputs, len(self.names))
+        if len(listed) > len(self.names):
+            return []
         tensors: list[RawTensor] = []
-        for place in range(len(listed) if len(listed) <= len(self.names) else 0):
+        for place in range(len(listed)):
             try:
                 tensors += msgspec.json.decode(listed.json(slice(place, place + 1)), type=list[RawTensor])
             except msgspec.ValidationError:
@@ -201,7 +203,8 @@ def metadata_routes(registry: Registry) -> APIRouter:
     @router.get("/models/{name}")
     @router.get("/models/{name}/versions/{version}")
     async def model_metadata(name: Name, version: str | None = None) -> dict[str, Any]:
-        model, datatypes = registry.lineup.find(name), {"categorical": "BYTES", "numeric": "FP64"}
+        model = registry.lineup.find(name)
+        datatypes = {"categorical": "BYTES", "numeric": "FP64"}
         inputs = [
             {"name": field.name, "datatype": datatypes[field.kind], "shape": _shape(field)}
             for field in model.named(version).model.manifest.fields

@@ -58,7 +58,7 @@ class Predict(OwnCodec):
 
     def decode(self, message: Message) -> Query:
         candidates, body = self.decode_objects(message.body)
-        is_plain = body.top_k is body.bids is body.ids is body.models is None
+        is_plain = body.top_k is None and body.bids is None and body.ids is None and body.models is None
         if is_plain and not self._has_several_models:
             return Query(candidates)
         if body.ids and len(body.ids) > self.limit:

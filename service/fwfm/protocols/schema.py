@@ -106,7 +106,8 @@ class ProtocolError(BaseModel):
 def request_models(served: Served) -> dict[str, type[BaseModel]]:
     """The body of each route, by its path."""
     served = served.for_all_models()
-    most, unused = served.settings.max_instances, served.unused
+    most = served.settings.max_instances
+    unused = served.unused
     kinds = _kinds(served)
     values = _object_of("Values", kinds, unused)
     lists = {

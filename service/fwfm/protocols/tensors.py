@@ -106,7 +106,8 @@ class Tensor(TensorHead, gc=False):
         return list(chain.from_iterable(rows)), lengths if may_be_list else None
 
     def _from_binary(self, binary: memoryview, as_list: bool) -> Any:
-        data, count = bytes(binary[: self.binary_size]), self.rows * self.width
+        data = bytes(binary[: self.binary_size])
+        count = self.rows * self.width
         if len(data) < self.binary_size:
             raise self.fault("the body does not hold its `binary_data_size`")
         try:

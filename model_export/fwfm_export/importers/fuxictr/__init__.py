@@ -19,7 +19,8 @@ def read_run(
     state = read_checkpoint(experiment.checkpoint)
     try:
         settings = experiment.settings | dataset_settings(experiment)
-        if (task := settings.get("task", "binary_classification")) != "binary_classification":
+        task = settings.get("task", "binary_classification")
+        if task != "binary_classification":
             raise FwfmError(
                 f"{experiment.name} was trained for {task}, so its scores are not click probabilities"
             )

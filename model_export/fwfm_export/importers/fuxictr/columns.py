@@ -13,6 +13,8 @@ NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # tokens that no number we accept
 
 @dataclass(frozen=True)
 class Column:
+    """One of FuxiCTR's columns, as a field."""
+
     field: Field
     features: list[str]
     rows: list[int]  # where FuxiCTR's table keeps NULL, then each feature
@@ -64,7 +66,8 @@ def _field(name: str, column: Settings, spec: Settings) -> Field:
 
 
 def _transform(name: str, column: Settings, spec: Settings) -> Transform:
-    dtype, preprocess = column["dtype"], column.get("preprocess")
+    dtype = column["dtype"]
+    preprocess = column.get("preprocess")
     if spec["type"] not in ("categorical", "numeric"):
         raise FwfmError(f"its type is {spec['type']}, and a field holds one categorical or numeric value")
     if spec["type"] == "numeric" and column.get("normalizer"):
@@ -79,7 +82,9 @@ def _transform(name: str, column: Settings, spec: Settings) -> Transform:
         raise FwfmError(
             f"its dtype is {dtype}; a categorical column may be str, int or float, a numeric one int or float"
         )
-    plain: Transform = "scale" if spec["type"] == "numeric" else "exact" if dtype == "str" else "number"
+    plain: Transform = "exact" if dtype == "str" else "number"
+    if spec["type"] == "numeric":
+        plain = "scale"
     if not preprocess:
         return plain
     if plain == "number" and preprocess in ("convert_to_bucket", f"convert_to_bucket({name})"):
@@ -92,7 +97,8 @@ def _transform(name: str, column: Settings, spec: Settings) -> Transform:
 
 def _vocabulary(field: Field, tokens: Settings) -> tuple[list[str], list[int]]:
     rows: dict[str, int] = {"__OOV__": 0} if field.transform == "scale" else dict(tokens[field.name])
-    null, padding = rows.pop("__OOV__"), rows.pop("__PAD__", 0)
+    null = rows.pop("__OOV__")
+    padding = rows.pop("__PAD__", 0)
     if field.transform == "exact":
         if "" in rows and field.fill is not None:
             raise FwfmError(

@@ -17,6 +17,8 @@ SEARCH_DEPTH = 5  # enough to reach model_zoo/FwFM/checkpoints/DATASET/ from the
 
 @dataclass(frozen=True)
 class Experiment:
+    """One training run that a `model_config.yaml` describes."""
+
     name: str
     settings: Settings  # the model's, over those of `Base`
     config: Path  # the folder that describes it
@@ -69,7 +71,8 @@ def find_experiment(
 
 def dataset_settings(experiment: Experiment) -> Settings:
     for path in _config_files(experiment.config, "dataset_config"):
-        if (settings := _read_yaml(path).get(experiment.dataset)) is not None:
+        settings = _read_yaml(path).get(experiment.dataset)
+        if settings is not None:
             return dict(settings)
     raise FwfmError(
         f"no dataset_config.yaml in {experiment.config} describes the dataset {experiment.dataset!r}"

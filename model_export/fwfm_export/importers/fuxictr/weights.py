@@ -62,9 +62,8 @@ def _table(state: State, layer: str, column: Column) -> Tensor:
         table = _pretrained(state, prefix, column.spec)
     else:
         table = _take(state, f"{prefix}.weight")
-    if len(table) != column.spec.get("vocab_size") or not 0 <= min(column.rows) <= max(column.rows) < len(
-        table
-    ):
+    has_every_row = 0 <= min(column.rows) <= max(column.rows) < len(table)
+    if len(table) != column.spec.get("vocab_size") or not has_every_row:
         raise FwfmError(
             f"field {column.field.name!r} has {len(table)} rows in the checkpoint, which does not fit "
             "feature_map.json and feature_vocab.json; the dataset was probably rebuilt after training"
@@ -81,7 +80,8 @@ def _pretrained(state: State, prefix: str, spec: Settings) -> Tensor:
     usage = spec.get("pretrain_usage", "init")
     own = None if usage == "init" else _take(state, f"{prefix}.id_embedding.weight") * trained
     if own is not None and usage == "concat":
-        table, own = torch.cat([table, own], dim=1), None
+        table = torch.cat([table, own], dim=1)
+        own = None
     if f"{prefix}.proj.weight" in state:
         table = table @ _take(state, f"{prefix}.proj.weight").T
     return table if own is None else table + own
