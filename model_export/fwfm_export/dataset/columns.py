@@ -1,6 +1,6 @@
 """Makes fields of a log's columns, and finds the features that each is to have."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -23,8 +23,9 @@ from fwfm_export.workers import in_parallel
 class SettledColumn:
     """A field, and the features that the training rows have often enough."""
 
-    counts: FeatureCounts  # of the rare features too
+    counts: FeatureCounts  # of rare features too
     features: list[str]
+    rare: int  # how many features fall to NULL
 
     @property
     def field(self) -> Field:
@@ -34,14 +35,17 @@ class SettledColumn:
     def is_usual(self) -> bool:
         return self.field.kind == "categorical" and not self.field.is_list
 
+    def trimmed(self, most_rare: int) -> "SettledColumn":
+        """With the counts of only the commonest rare features. One-off ids would grow with the log."""
+        return replace(self, counts=self.counts.commonest(len(self.features) + most_rare))
+
     def summary(self) -> str:
         if self.field.transform == "buckets":
             text = f"numeric, {len(self.field.edges) + 1} buckets"
         else:
             text = f"{'list' if self.field.is_list else self.field.kind}, {len(self.features):,} features"
-        rare = len(self.counts.keys) - len(self.features)
-        if rare:
-            text += f", and {rare:,} rare at NULL"
+        if self.rare:
+            text += f", and {self.rare:,} rare at NULL"
         if self.field.null_tokens:
             text += f"; {' or '.join(self.field.null_tokens)} means missing"
         return text
@@ -65,12 +69,18 @@ def is_frequent(counts: FeatureCounts, min_count: int) -> NDArray[np.bool_]:
 
 
 def frequent_features(counts: FeatureCounts, min_count: int) -> SettledColumn:
-    return SettledColumn(counts, counts.spell(is_frequent(counts, min_count)))
+    features = counts.spell(is_frequent(counts, min_count))
+    return SettledColumn(counts, features, len(counts.keys) - len(features))
 
 
-def settle_columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> dict[str, SettledColumn | str]:
+def settle_columns(
+    log: ClickLog, plan: Plan, train: Part, min_count: int, most_rare: int
+) -> dict[str, SettledColumn | str]:
     """Each planned column, or the reason to leave it out. All of DATA decides kinds, and `train` the rest."""
     amounts = _profiled_amounts(log, train)
+
+    def settled(counts: FeatureCounts) -> SettledColumn:
+        return frequent_features(counts, min_count).trimmed(most_rare)
 
     def judged(name: str) -> Verdict:
         """One pass over a column serves both to decide its kind and to count its features in `train`."""
@@ -84,7 +94,7 @@ def settle_columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> di
         if isinstance(decision, str):
             return Verdict(decision)
         if decision == field:
-            return Verdict(field, frequent_features(log.counts_from(field, profile.tally), min_count))
+            return Verdict(field, settled(log.counts_from(field, profile.tally)))
         return Verdict(decision, read_again=_is_respelt_by_table(decision, profile))
 
     def counted(verdict: Verdict) -> SettledColumn | str:
@@ -95,15 +105,15 @@ def settle_columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> di
             return verdict.column
         if field.transform == "buckets" and field.name not in plan.inherited:
             field = with_edges(field, log, train, min_count)
-        return frequent_features(log.count(field, train), min_count)
+        return settled(log.count(field, train))
 
     with progress("finding features") as shown:
         verdicts = list(shown.through(in_parallel(judged, plan.fields), len(plan.fields)))
     if any(verdict.read_again for verdict in verdicts):
         log.read([verdict.decision for verdict in verdicts if isinstance(verdict.decision, Field)])
     with progress("counting features") as shown:
-        settled = shown.through(in_parallel(counted, verdicts), len(verdicts))
-        return dict(zip(plan.fields, settled, strict=True))
+        columns = shown.through(in_parallel(counted, verdicts), len(verdicts))
+        return dict(zip(plan.fields, columns, strict=True))
 
 
 def _profiled_amounts(log: ClickLog, train: Part) -> RowAmounts:

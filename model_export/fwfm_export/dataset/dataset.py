@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 from fwfm.bundle.manifest import Field, Manifest
 from fwfm.encoding.vocabulary import Vocabulary
 from fwfm.errors import FwfmError
+from fwfm.heap import trim_heap
 from fwfm_export import processes
 from fwfm_export.data import Paths, Table, open_table
 from fwfm_export.data.outcomes import find_outcome_columns
@@ -24,6 +26,7 @@ from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.dataset.scratch import Scratch, open_scratch
 from fwfm_export.progress import progress
 from fwfm_export.training.options import Options
+from fwfm_export.training.sightings import most_waiting
 
 logger = logging.getLogger(__name__)
 
@@ -70,6 +73,7 @@ def open_dataset(
         impressions = processes.total(train_part.outcomes.logged.sum())
         # 2 for small logs, and near the paper's 20 for its 27 million rows.
         min_count = options.min_count or max(round(math.sqrt(impressions) / 300), 2)
+        trim_heap()
         columns, ignored = _columns(log, plan, train_part, min_count)
         if processes.count() > 1:
             columns = shares.agreed_columns(log, train_part, columns, min_count)
@@ -82,6 +86,7 @@ def open_dataset(
         def stored(
             source: ClickLog, part: Part, shuffle: np.random.Generator | None = None
         ) -> StoredExamples:
+            trim_heap()
             with progress("encoding") as shown:
                 examples = shown.through(source.examples(vocabulary, part), len(part), len)
                 return StoredExamples(scratch, examples, len(part), shuffle)
@@ -96,6 +101,7 @@ def open_dataset(
             validation = stored(valid_log, valid_part)
         else:
             validation = shares.all_held_out(scratch, log.examples(vocabulary, held_out), len(held_out))
+        trim_heap()
         yield Dataset(
             log=log,
             train_part=train_part,
@@ -175,7 +181,9 @@ def _columns(log: ClickLog, plan: Plan, train: Part, min_count: int) -> tuple[li
     """The model's columns, and the names of those left out."""
     columns = []
     left_out = dict(plan.left_out)
-    for name, column in settle_columns(log, plan, train, min_count).items():
+    # Under torchrun, a feature that is rare in this share may yet be frequent in all.
+    most_rare = most_waiting(len(plan.fields)) if processes.count() == 1 else sys.maxsize
+    for name, column in settle_columns(log, plan, train, min_count, most_rare).items():
         if isinstance(column, str):
             left_out[name] = column
         else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,11 @@ class FeatureCounts:
     counts: NDArray[np.float64]  # of logged impressions
     first_rows: NDArray[np.int64]
     log: "ClickLog"
+
+    def commonest(self, count: int) -> "FeatureCounts":
+        """A copy, so that the others' memory is freed."""
+        kept = np.arange(min(count, len(self.keys)))
+        return replace(self, keys=self.keys[kept], counts=self.counts[kept], first_rows=self.first_rows[kept])
 
     def spell(self, places: slice | NDArray[Any]) -> list[str]:
         """The text of some features. It is fetched from the rows, as most are too rare ever to need it."""

@@ -15,6 +15,7 @@ from fwfm_export.dataset.log import ClickLog, FeatureCounts, Part
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.dataset.scratch import Scratch
 from fwfm_export.examples import Examples
+from fwfm_export.training.sightings import most_waiting
 
 
 def agreed_columns(
@@ -30,7 +31,7 @@ def agreed_columns(
         counts = own_counts.get(field.name)
         if counts is None or counts.field != field:
             counts = log.count(field, train)
-        columns.append(_of_all_shares(counts, min_count))
+        columns.append(_of_all_shares(counts, min_count, most_waiting(len(fields))))
     return columns
 
 
@@ -50,7 +51,7 @@ def _as_read(field: Field) -> Field:
     return field.model_copy(update={"edges": ()})
 
 
-def _of_all_shares(own: FeatureCounts, min_count: int) -> SettledColumn:
+def _of_all_shares(own: FeatureCounts, min_count: int, most_rare: int) -> SettledColumn:
     """A frequent feature has at least an even part of `min_count` in some share. Only such are exchanged.
 
     The counts of the other features stay this share's. Their `first_rows` mean nothing afterwards.
@@ -77,9 +78,11 @@ def _of_all_shares(own: FeatureCounts, min_count: int) -> SettledColumn:
     order = np.argsort(-counts, kind="stable")
     all_keys = np.concatenate([keys[order], np.delete(own.keys, places)])
     all_counts = np.concatenate([counts[order], np.delete(own.counts, places)])
-    return SettledColumn(
-        replace(own, keys=all_keys, counts=all_counts), texts[order[frequent[order]]].tolist()
+    features = texts[order[frequent[order]]].tolist()
+    column = SettledColumn(
+        replace(own, keys=all_keys, counts=all_counts), features, len(all_keys) - len(features)
     )
+    return column.trimmed(most_rare)
 
 
 def all_held_out(scratch: Scratch, own: Iterator[Examples], rows: int) -> StoredExamples:

@@ -40,7 +40,8 @@ def calibrate(network: Network, slope: float, train: StoredExamples) -> Figures:
     logits = stored_logits(network, train)
     shift = processes.total(fit_shift(logits, train.outcomes)) / processes.count()  # their shares are alike
     network.bias.add_(shift)
-    return logits + shift
+    logits += shift
+    return logits
 
 
 def scoring_size(network: Network) -> int:
@@ -95,8 +96,11 @@ def fit_shift(logits: Figures, outcomes: Outcomes, precision: float = 1e-6) -> f
     loss = Loss.of(outcomes)
     shift = 0.0
     for _ in range(NEWTON_STEPS):
-        surplus, curvature = loss.derivatives(logits + shift, outcomes)
-        step = (surplus.sum() - precision * shift) / (curvature.sum() + precision)
+        surplus = evidence = 0.0
+        for surpluses, curvatures in loss.derivatives_in_parts(logits, outcomes, shift):
+            surplus += surpluses.sum()
+            evidence += curvatures.sum()
+        step = (surplus - precision * shift) / (evidence + precision)
         shift += float(np.clip(step, -1, 1))
         if abs(step) < 1e-4:
             break

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from fwfm.encoding.vocabulary import Vocabulary
+from fwfm.heap import trim_heap
 from fwfm_export import processes
 from fwfm_export.dataset.columns import frequent_features
 from fwfm_export.dataset.dataset import Dataset, by_recency
@@ -49,6 +50,7 @@ def fit(dataset: Dataset, options: Options) -> Fitted:
     """A calibrated model of the training rows."""
     nulls = NullRows(dataset.vocabulary.offsets, dataset.train)
     attempt = Search(dataset, nulls, options).run()
+    trim_heap()
     settled = {
         "l2": attempt.l2,
         "dim": attempt.dim,
@@ -70,6 +72,7 @@ def fit(dataset: Dataset, options: Options) -> Fitted:
 def finish(fitted: Fitted, dataset: Dataset) -> Checkpoint:
     """With the held-out rows learnt too, and with the level of the latest rows if they have times."""
     checkpoint = fitted.checkpoint
+    trim_heap()
     if dataset.held_out is not None:
         log.debug("learning the %s validation rows too", f"{len(dataset.held_out):,}")
         if processes.count() > 1:
@@ -90,7 +93,8 @@ def _checkpoint(dataset: Dataset, attempt: Attempt, nulls: NullRows, options: Op
     vocabulary = dataset.vocabulary
     logits = calibrate(network, attempt.slope, train)
     nulls.fit(network)
-    _, curvature = Loss.of(train.outcomes).derivatives(logits, train.outcomes)
+    parts = Loss.of(train.outcomes).derivatives_in_parts(logits, train.outcomes)
+    curvature = np.concatenate([curvatures for _, curvatures in parts])
 
     scales = network.powers()
     variances = [
@@ -126,6 +130,7 @@ def _with_held_out(checkpoint: Checkpoint, source: ClickLog, held_out: Part) -> 
             scratch, examples, len(held_out), np.random.default_rng(checkpoint.options.seed)
         )
         learn(checkpoint, score_rows(checkpoint, stored))
+    trim_heap()
     if source.times is None:
         _level_by_all_rows(checkpoint, source)
     return checkpoint
@@ -142,12 +147,12 @@ def _level_by_all_rows(checkpoint: Checkpoint, source: ClickLog) -> None:
     """Predicted clicks are made to equal the log's. Impressions at even steps stand for them all."""
     whole = source.all
     loss = Loss.of(whole.outcomes)
-    clicks, impressions = loss.targets(whole.outcomes)
-    running = impressions.cumsum()
+    clicks = float(whole.outcomes.logged_clicks.sum())
+    running = loss.targets(whole.outcomes)[1].cumsum()
     marks = np.arange(LEVEL_SAMPLE) + np.random.default_rng(0).random(LEVEL_SAMPLE)
-    draws = np.bincount(np.searchsorted(running, marks * running[-1] / LEVEL_SAMPLE), minlength=len(whole))
-    logits = checkpoint.logits(source, whole.where(draws > 0)) + loss.offset
-    checkpoint.network.bias.data += match_level(logits, draws[draws > 0], clicks.sum() / running[-1])
+    drawn, draws = np.unique(np.searchsorted(running, marks * running[-1] / LEVEL_SAMPLE), return_counts=True)
+    logits = checkpoint.logits(source, Part(whole.rows[drawn], whole.outcomes[drawn])) + loss.offset
+    checkpoint.network.bias.data += match_level(logits, draws, clicks / running[-1])
 
 
 def _trained_again(fitted: Fitted, dataset: Dataset) -> Checkpoint:

@@ -1,6 +1,7 @@
 """The loss that training follows."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from fwfm.outcomes import Outcomes
 
 Figures = NDArray[np.float64]
+
+ROWS_AT_ONCE = 1 << 16  # so that what is made on the way fits the cache, however long the log
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,14 @@ class Loss:
         clicks, impressions = self.targets(outcomes)
         predicted = sigmoid(logits + self.offset)
         return clicks - impressions * predicted, impressions * predicted * (1 - predicted)
+
+    def derivatives_in_parts(
+        self, logits: Figures, outcomes: Outcomes, shift: float = 0.0
+    ) -> Iterator[tuple[Figures, Figures]]:
+        """The same, with `shift` added to the logits."""
+        for start in range(0, len(logits), ROWS_AT_ONCE):
+            rows = slice(start, start + ROWS_AT_ONCE)
+            yield self.derivatives(logits[rows] + shift, outcomes[rows])
 
 
 def _ratio(logged: float, stood_for: float) -> float:

@@ -10,7 +10,7 @@ from fwfm_export.dataset.log import FeatureCounts
 # A feature's fingerprint, the impressions logged with it, and for how long no row has had it, as a share of
 # the time after which it is forgotten.
 SIGHTING = np.dtype([("key", "<u8"), ("count", "<f4"), ("absence", "<f4")])
-MOST_WAITING = 500_000  # features of one field
+MOST_WAITING = 2_000_000  # features, which the fields share equally
 
 Sightings = NDArray[np.void]
 
@@ -23,7 +23,7 @@ def first_sightings(vocabulary: Vocabulary, counts: list[FeatureCounts]) -> tupl
         known = new_sightings(np.append(np.uint64(0), fingerprints(AS_IT_STANDS, features)), 0)
         found = add_seen(known[1:], seen)
         sightings.append(known)
-        waiting.append(most_promising(new_sightings(seen.keys[~found], seen.counts[~found])))
+        waiting.append(most_promising(new_sightings(seen.keys[~found], seen.counts[~found]), len(counts)))
     return np.concatenate(sightings), waiting
 
 
@@ -44,8 +44,13 @@ def add_seen(sightings: Sightings, seen: FeatureCounts) -> NDArray[np.bool_]:
     return had_one
 
 
-def most_promising(waiting: Sightings) -> Sightings:
+def most_waiting(fields: int) -> int:
+    return MOST_WAITING // max(fields, 1)
+
+
+def most_promising(waiting: Sightings, fields: int) -> Sightings:
     """The commonest, and among equals the latest."""
-    if len(waiting) <= MOST_WAITING:
+    most = most_waiting(fields)
+    if len(waiting) <= most:
         return waiting
-    return waiting[np.argsort(waiting["absence"] - waiting["count"], kind="stable")[:MOST_WAITING]]
+    return waiting[np.argsort(waiting["absence"] - waiting["count"], kind="stable")[:most]]

@@ -90,4 +90,5 @@ def _grow_field(checkpoint: Checkpoint, place: int, seen: FeatureCounts, ageing:
     if seen.field.transform == "buckets":
         stays[:] = True
     sightings = np.concatenate([known[stays], new_sightings(seen.keys[admitted], totals[admitted])])
-    return FieldGrowth(np.flatnonzero(stays), seen.spell(admitted), sightings, most_promising(waiting))
+    waiting = most_promising(waiting, len(checkpoint.waiting))
+    return FieldGrowth(np.flatnonzero(stays), seen.spell(admitted), sightings, waiting)

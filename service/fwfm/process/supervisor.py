@@ -3,7 +3,6 @@
 Its children are forked, so they share the libraries and kernels that it has loaded.
 """
 
-import ctypes
 import gc
 import logging
 import os
@@ -19,6 +18,7 @@ from fwfm.cpus import usable_cpus
 from fwfm.engine.loader import POLL_SECONDS, Loader
 from fwfm.engine.shared import SharedServer
 from fwfm.errors import FwfmError
+from fwfm.heap import trim_heap
 from fwfm.http.uvicorn_bridge import tls_context
 from fwfm.process import logs
 from fwfm.process.children import SIGNALS, Children
@@ -87,10 +87,9 @@ def _configure_logs(shared: SharedServer, process: int) -> None:
 def _follow_paths(loader: Loader) -> None:
     os.nice(LOADER_NICENESS)
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # as it wakes, it preempts no worker
-    trim_heap = ctypes.CDLL(None).malloc_trim  # else glibc keeps much of what a load has freed
     while True:
         loader.poll()
-        trim_heap(0)
+        trim_heap()
         time.sleep(POLL_SECONDS)
 
 
