@@ -12,8 +12,8 @@ from support.catalogues import random_catalogue
 BODY = {"instances": [{"ad": 1}]}
 
 
-def test_the_event_loop_gets_a_turn_every_two_milliseconds(bench):
-    bench.seconds_per_encoding = 0.0006
+def test_the_event_loop_gets_a_turn_every_millisecond(bench):
+    bench.seconds_per_encoding = 0.0003
     for _ in range(20):
         bench.send(BODY)
     bench.turn()

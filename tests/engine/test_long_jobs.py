@@ -96,7 +96,7 @@ def test_with_no_small_requests_about_a_large_one_is_not_cut_up(bench, rows):
 
 
 def test_a_large_request_goes_on_while_small_ones_never_run_out(bench, rows):
-    bench.seconds_per_encoding = 0.002  # a whole slice, and half of a long job's rest
+    bench.seconds_per_encoding = 0.001
     large, sent = bench.send({"instances": rows}), 0
     bench.send(SMALL)
     while not large:
@@ -104,7 +104,7 @@ def test_a_large_request_goes_on_while_small_ones_never_run_out(bench, rows):
         bench.turn()
         sent += 1
         assert sent < 500
-    assert sent > 1.5 * sum(len(run[0]) > 1 for run in bench.runs)
+    assert sent > 3 * sum(len(run[0]) > 1 for run in bench.runs)
 
 
 def test_a_reply_from_parts_is_that_of_the_whole(bench, rows):

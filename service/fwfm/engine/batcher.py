@@ -13,7 +13,7 @@ from fwfm.engine.admission import Queue
 from fwfm.engine.job import Job
 from fwfm.engine.versions import Version
 
-SLICE_SECONDS = 0.002  # then arrivals and health checks get their turn
+SLICE_SECONDS = 0.001  # then arrivals and health checks get their turn
 SHEDDING_SLICE_SECONDS = 0.005  # longer runs of scoring, and of refusing, make both cheaper
 LONG_JOB_REST_SECONDS = 0.004  # between a long job's steps, while short jobs are waiting
 RECENT_SECONDS = 1.0
