@@ -11,6 +11,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 
 from fwfm.engine.failures import FailureLog
 from fwfm.engine.refusals import Overloaded
@@ -20,7 +21,8 @@ from fwfm.http.framing import closing_reply
 from fwfm.settings import Settings
 
 BACKLOG = 2**31 - 1  # the kernel lowers it to its own limit; Python's SOMAXCONN may be far less
-ACCEPTS_PER_TURN = 64
+ACCEPTS_PER_TURN = 1024
+REFUSALS_PER_TURN = 32  # far fewer, so that a flood waits here, and not ahead of a probe in the backlog
 MOST_IN_TRANSIT = 16  # to one worker; a probe waits behind no more than these
 MOST_WAITING = 16_384
 UNRESPONSIVE_SECONDS = 1
@@ -97,7 +99,7 @@ class Dealer:
             self._waiting[client] = time.monotonic()
             if not self._hand_over(client, MOST_IN_TRANSIT):
                 self._inspect(client)
-                self._expire()
+                self._make_room()
 
     def _inspect(self, client: socket.socket) -> None:
         """Send a probe ahead, drop a client that has left, and watch one that is silent."""
@@ -135,24 +137,26 @@ class Dealer:
         now = time.monotonic()
         while self._refused:
             client, since = next(iter(self._refused.items()))
-            if now - since < LINGER_SECONDS and not self._is_full():
+            if now - since < LINGER_SECONDS:
                 break
             self._close(client)
-        while self._waiting:
-            client, since = next(iter(self._waiting.items()))
-            if self._is_full():
-                self._refuse(client)
-                self._close(client)
-            elif now - since <= self._longest_wait:
+        for client, since in list(islice(self._waiting.items(), REFUSALS_PER_TURN)):
+            if now - since <= self._longest_wait:
                 break
-            elif _peek(client) is None:  # no request of its is waiting
+            if _peek(client) is None:  # no request of its is waiting
                 self._waiting[client] = now
                 self._waiting.move_to_end(client)
             else:
                 self._refuse(client)
 
-    def _is_full(self) -> bool:
-        return len(self._waiting) + len(self._refused) >= self._most_held
+    def _make_room(self) -> None:
+        """When it can hold no more, the oldest that was refused goes, or else the oldest that waits."""
+        if len(self._waiting) + len(self._refused) < self._most_held:
+            return
+        if not self._refused:
+            self._refuse(next(iter(self._waiting)))
+        if self._refused:  # unless that one had left already
+            self._close(next(iter(self._refused)))
 
     def _refuse(self, client: socket.socket) -> None:
         shared = self._shared
