@@ -16,6 +16,13 @@ import fwfm_export
 from fwfm_export.simulation import impressions
 
 ROWS = 40_000
+# The command, with so much room for rare features. A large log outgrows the usual room.
+PROGRAM = """
+from fwfm.cli import run
+from fwfm_export.training import sightings
+sightings.MOST_WAITING = {room}
+run()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -33,22 +40,12 @@ def folder(tmp_path_factory):
     return folder
 
 
-def torchrun(folder, processes, *arguments):
+def torchrun(folder, processes, *arguments, program=("-m", "fwfm")):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launch = [f"--nproc-per-node={processes}", "--master-addr=127.0.0.1", f"--master-port={port}"]
     return subprocess.Popen(
-        [
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            *launch,
-            "-m",
-            "fwfm",
-            "train",
-            "log.csv",
-            *arguments,
-        ],
+        [sys.executable, "-m", "torch.distributed.run", *launch, *program, "train", "log.csv", *arguments],
         cwd=folder,
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
         stdout=subprocess.PIPE,
@@ -57,11 +54,13 @@ def torchrun(folder, processes, *arguments):
     )
 
 
-@pytest.mark.parametrize(("count", "allowed"), [(2, 1.005), (3, 1.003)])
-def test_several_processes_learn_what_one_does(folder, tmp_path, count, allowed):
+@pytest.mark.parametrize(("count", "room", "allowed"), [(2, 1000, 1.005), (3, 10**6, 1.003)])
+def test_several_processes_learn_what_one_does(folder, tmp_path, count, room, allowed):
     """On so few rows, the seed alone moves one process's loss by 0.5%."""
     options = ["--valid", "test.csv", "--l2", "15", "--min-count", "6", "--json"]
-    with torchrun(folder, count, "--out", tmp_path / "several", *options) as job:
+    program = tmp_path / "program.py"
+    program.write_text(PROGRAM.format(room=room))
+    with torchrun(folder, count, "--out", tmp_path / "several", *options, program=[program]) as job:
         printed, log = job.communicate()
     assert job.returncode == 0, log
     alone = fwfm_export.train(

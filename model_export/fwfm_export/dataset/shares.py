@@ -54,7 +54,7 @@ def _as_read(field: Field) -> Field:
 def _of_all_shares(own: FeatureCounts, min_count: int, most_rare: int) -> SettledColumn:
     """A frequent feature has at least an even part of `min_count` in some share. Only such are exchanged.
 
-    The counts of the other features stay this share's. Their `first_rows` mean nothing afterwards.
+    The counts of the other features stay this share's. None can be spelt afterwards.
     """
     likely = is_frequent(own, math.floor(min_count / processes.count()))
     keys = np.unique(np.concatenate(processes.from_each(own.keys[likely])))
@@ -79,10 +79,8 @@ def _of_all_shares(own: FeatureCounts, min_count: int, most_rare: int) -> Settle
     all_keys = np.concatenate([keys[order], np.delete(own.keys, places)])
     all_counts = np.concatenate([counts[order], np.delete(own.counts, places)])
     features = texts[order[frequent[order]]].tolist()
-    column = SettledColumn(
-        replace(own, keys=all_keys, counts=all_counts), features, len(all_keys) - len(features)
-    )
-    return column.trimmed(most_rare)
+    agreed = replace(own, keys=all_keys, counts=all_counts, first_rows=np.zeros(len(all_keys), np.int64))
+    return SettledColumn(agreed, features, len(all_keys) - len(features)).trimmed(most_rare)
 
 
 def all_held_out(scratch: Scratch, own: Iterator[Examples], rows: int) -> StoredExamples:
