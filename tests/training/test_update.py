@@ -14,6 +14,7 @@ import fwfm_export
 from fwfm.cli import main
 from fwfm.errors import FwfmError
 from fwfm_export.training import lineage
+from fwfm_export.updating import learning, period
 from support.bundles import random_bundle
 
 SITES = np.linspace(-1, 1, 8)
@@ -248,6 +249,28 @@ def test_users_who_never_return_do_not_move_the_level(chain, rows, hours, within
     logs = [hour(1 + number, rows) for number in range(hours)]
     predicted = [chain.update(log).before.calibration * log["click"].sum() for log in logs]
     assert sum(predicted[1:]) == pytest.approx(pl.concat(logs[1:])["click"].sum(), rel=within)
+
+
+def crowd(rows, weekday):
+    """Rare clicks, and many features that are each seen a few times and mean nothing."""
+    log = market(rows, level=-1.5).with_columns(weekday=weekday)
+    random = np.random.default_rng(next(seeds))
+    return log.with_columns(**{f"tag{n}": random.integers(1000, size=rows).astype(str) for n in range(6)})
+
+
+def test_learning_features_leaves_the_level_and_the_other_weekdays_where_they_were(chain, monkeypatch):
+    def mean_score(weekday):
+        return chain.predict(later.with_columns(weekday=weekday)).mean()
+
+    later = crowd(20_000, 0).drop("click")
+    chain.train(pl.concat([crowd(5000, day) for day in range(2)]), categorical=later.columns, epochs=2)
+    monkeypatch.setattr(period, "follow_level", lambda *_: None)
+    monkeypatch.setattr(learning, "_blame_period", lambda *_: 0.0)
+    monday, wednesday = mean_score(0), mean_score(2)
+    for _ in range(20):
+        chain.update(crowd(500, 2))
+    assert mean_score(2) == pytest.approx(wednesday, rel=0.05)
+    assert mean_score(0) / mean_score(2) == pytest.approx(monday / wednesday, rel=0.02)
 
 
 def test_an_hours_own_effect_is_mended_rather_than_chased_by_the_level(chain):

@@ -23,6 +23,7 @@ from fwfm_export.training.loss import Figures, Loss
 SAMPLED_ROWS, SAMPLE_BATCHES = 4096, 16
 DOUBT = 0.3  # of a weight's deviation, in a direction that the rows say little about
 RIDGE = 1e-5  # bounds the weights that an own effect may take in an idle field
+SHORT_VECTOR = 0.1  # bounds them likewise in FeLV
 LEAST_STEPS = 32
 SMALLEST_BATCH, LARGEST_BATCH = 16, 2048
 LONGEST_STEP = 1.0  # of one feature, in the logit; Newton overshoots from afar
@@ -151,7 +152,14 @@ class Filter:
 
         logits = score()
         surplus, curvature = self._loss.derivatives(logits.detach().numpy(), batch.outcomes)
-        pulls = gradients_of(logits, torch.from_numpy(surplus), weights)
+        # What the whole batch shares is the level's. Else it would pile up in a feature such as the weekday,
+        # and the other weekdays would be wrong by that much when they return.
+        levels_part = curvature * (surplus.sum() / (curvature.sum() + 1e-12))
+        pulls = gradients_of(logits, torch.from_numpy(surplus - levels_part), weights)
+
+        def cost(logits: Tensor) -> float:
+            figures = logits.detach().numpy()
+            return self._loss.total(figures, batch.outcomes) + float(levels_part @ figures)
 
         curvatures = self._geometry.curvatures[torch.bucketize(touched, self._ends, right=True)]
         earlier = 1 + self._evidence[touched, None].float() * curvatures
@@ -163,7 +171,7 @@ class Filter:
         steps = [step, *self._dense_steps(pulls[1:], curvature.sum())]
 
         # All fields step at once, and may overshoot together: then half the step is taken back, and so on.
-        allowed = self._loss.total(logits.detach().numpy(), batch.outcomes)
+        allowed = cost(logits)
         strain = float((earlier * step.square()).sum()) / 2
         taken = 0.0
         with torch.no_grad():
@@ -171,7 +179,7 @@ class Filter:
                 for each, change in zip(weights, steps, strict=True):
                     each.add_(change, alpha=share - taken)
                 taken = share
-                if self._loss.total(score().numpy(), batch.outcomes) + share**2 * strain <= allowed:
+                if cost(score()) + share**2 * strain <= allowed:
                     break
             self._coordinates[touched] = coordinates
 
@@ -197,6 +205,11 @@ def _add_to_tables(network: Network, changes: Tensor) -> None:
 def add_own_effects(checkpoint: Checkpoint, geometry: Geometry, effects: Figures) -> None:
     """Moves the logits of each feature's rows by about its entry in `effects` [m]."""
     directions = geometry.own_effects.repeat_interleave(torch.tensor(checkpoint.vocabulary.sizes), 0)
+    if checkpoint.options.linear == "felv":
+        # Its linear term is ⟨v, w⟩, so no one direction suits a whole field, and moving both would diverge.
+        v = checkpoint.network.tables["embeddings"]
+        of_w = v / (v.square().sum(1, keepdim=True) + SHORT_VECTOR**2)
+        directions = torch.cat([torch.zeros_like(v), of_w], 1)
     _add_to_tables(checkpoint.network, directions * torch.from_numpy(effects).float()[:, None])
 
 

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fwfm.outcomes import Outcomes
 from fwfm_export.dataset.rows import StoredExamples
 from fwfm_export.networks.cells import Cells
 from fwfm_export.training.calibration import fit_shift, stored_logits
 from fwfm_export.training.checkpoint import Checkpoint
-from fwfm_export.training.loss import Figures, Loss
+from fwfm_export.training.loss import Figures, Loss, sigmoid
 from fwfm_export.updating.kalman import Filter, Geometry, add_own_effects, by_use, measure_geometry
 from fwfm_export.updating.level import level_variance, unexplained_variance
 
@@ -84,11 +85,25 @@ def learn(checkpoint: Checkpoint, scored: Scored) -> None:
         geometry = measure_geometry(checkpoint, stored, loss)
     Filter(checkpoint, geometry, loss).learn(stored, shift - blamed)
 
-    # Many small steps add up to a move of the level, which is taken back. It is their mean in the logit: in
-    # the clicks of the rows just learnt it would seem larger, and every update would leave the level lower.
+    # Many small steps add up to a move of the level, which is taken back.
     moves = checkpoint.foreseen_logits(stored.batches(SUMMED_ROWS)) - before
     if familiar.any():
-        checkpoint.network.bias.data -= np.average(moves[familiar], weights=curvature[familiar])
+        logits = scored.logits[familiar] + shift
+        checkpoint.network.bias.data -= _level_move(moves[familiar], logits, stored.outcomes[familiar])
+
+
+def _level_move(moves: Figures, logits: Figures, outcomes: Outcomes) -> float:
+    """How far these rows' `moves` in the logit raise the clicks predicted for later rows.
+
+    That is their mean, plus what their spread adds on the sigmoid's curve. A click moves its own row far more
+    than any later one, so the spread is that of the rows with no more clicks than expected.
+    """
+    loss = Loss.of(outcomes)
+    surplus, curvature = loss.derivatives(logits, outcomes)
+    mean = np.average(moves, weights=curvature)
+    quiet = curvature * (surplus <= 0)
+    bend = 0.5 - sigmoid(logits + loss.offset)
+    return float(mean + quiet @ (bend * (moves - mean) ** 2) / (quiet.sum() + 1e-12))
 
 
 def settle_newcomers(checkpoint: Checkpoint, scored: Scored) -> None:
