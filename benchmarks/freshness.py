@@ -4,6 +4,7 @@ import argparse
 import logging
 import math
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,7 @@ DAYS, FIRST_DAYS = 31, 1
 HOURS, FIRST_HOURS = 200, 48
 KUAIRAND_SCORED_DAYS = 4
 CAMPAIGN_CLICKS = 400
+TIMED_REPEATS = 3
 # Vowpal Wabbit is shown at the best of these on the scored rows themselves; fwfm runs with its defaults.
 WABBIT_MODELS = {"linear": "", "all pairs": "-q ::"}
 WABBIT_STEPS = (0.01, 0.03, 0.1, 0.3)
@@ -297,22 +299,33 @@ def speed(args: argparse.Namespace) -> str:
             fwfm_export.simulate(100_000, file, day=day)
     text = folder / "50.vw"
     text.write_text(wabbit_text(Stream(folder, files, 50, "click", "time", ["segments"]), files[50]))
+    runs = [timed_commands(files[:50], files[50], text) for _ in range(TIMED_REPEATS)]
+    lines = []
+    for name in runs[0]:
+        seconds = sorted(run[name] for run in runs)
+        lines.append(
+            [name, figure(statistics.median(seconds)), f"{figure(seconds[0])} to {figure(seconds[-1])}"]
+        )
+    return table(["command", "median seconds", "range"], lines)
+
+
+def timed_commands(history: Sequence[Path], day: Path, wabbit_day: Path) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         base, model = Path(scratch, "base"), Path(scratch, "wabbit")
         seconds = {
             "fwfm train, 5,000,000 rows": command_seconds(
-                "-m", "fwfm", "train", *files[:50], "--time-column", "time", "--out", base
+                "-m", "fwfm", "train", *history, "--time-column", "time", "--out", base
             ),
             "fwfm update, 100,000 rows": command_seconds(
-                "-m", "fwfm", "update", base, files[50], "--out", Path(scratch, "new")
+                "-m", "fwfm", "update", base, day, "--out", Path(scratch, "new")
             ),
         }
         for name, options in WABBIT_MODELS.items():
-            arguments = f"--quiet --data {text} --loss_function logistic -b 22 {options} -f {model}"
+            arguments = f"--quiet --data {wabbit_day} --loss_function logistic -b 22 {options} -f {model}"
             seconds[f"Vowpal Wabbit, {name}, 100,000 rows"] = command_seconds(
                 "-m", "vowpalwabbit", *arguments.split()
             )
-    return table(["command", "seconds"], [[name, figure(each)] for name, each in seconds.items()])
+    return seconds
 
 
 PARTS = {part.__name__: part for part in (market, hours, kuairand, campaign, speed)}
