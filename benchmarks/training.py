@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,8 +62,14 @@ def generated(rows: int, seed: int = 0) -> Path:
     log = CACHE / f"impressions-{rows}-{seed}.csv"
     if not log.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        write_frames(impressions(rows, seed), log)
+        # Apart, because a command's peak memory counts from that of the process which starts it.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as writer:
+            writer.submit(write_log, rows, seed, log).result()
     return log
+
+
+def write_log(rows: int, seed: int, log: Path) -> None:
+    write_frames(impressions(rows, seed), log)
 
 
 def generated_log(rows: int) -> list[str]:
