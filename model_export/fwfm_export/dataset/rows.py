@@ -60,17 +60,22 @@ class StoredExamples:
 
     def batches(self, size: int, random: np.random.Generator | None = None) -> Iterator[Examples]:
         """Every row once, in arrays that the caller may change. `random` shuffles blocks and rows."""
-        filled = np.flatnonzero(np.diff(self._starts))
-        for place in filled if random is None else random.permutation(filled):
-            encoded = join([self._read(piece) for piece in self._blocks[place]])
-            block = Examples(encoded, self.outcomes[self._starts[place] : self._starts[place + 1]])
+        for block in self._whole_blocks(random):
             if random is not None:
                 block = block.take(random.permutation(len(block)))
             yield from block.split(size)
 
     def sample(self, rows: int) -> Examples:
         """At most so many rows, always the same. They are a random sample if the store was dealt out."""
-        return next(self.batches(rows, np.random.default_rng(0)))
+        random = np.random.default_rng(0)
+        block = next(self._whole_blocks(random))
+        return block.take(random.permutation(len(block))[:rows])
+
+    def _whole_blocks(self, random: np.random.Generator | None) -> Iterator[Examples]:
+        filled = np.flatnonzero(np.diff(self._starts))
+        for place in filled if random is None else random.permutation(filled):
+            encoded = join([self._read(piece) for piece in self._blocks[place]])
+            yield Examples(encoded, self.outcomes[self._starts[place] : self._starts[place + 1]])
 
     def _deal(self, encoded: Encoded, block_of: NDArray[np.int64]) -> None:
         order = np.argsort(block_of, kind="stable")

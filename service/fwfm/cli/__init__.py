@@ -1,6 +1,7 @@
 """The `fwfm` command. Its modules import their work lazily, so that `--help` is quick."""
 
 import argparse
+import atexit
 import gc
 import logging
 import os
@@ -75,6 +76,15 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def run() -> None:
     """The process's entry point."""
+    succeeded = False
+
+    @atexit.register  # before any library does, so that it runs after their own cleaning up
+    def skip_teardown() -> None:
+        """Taking torch and numba apart, object by object, would add 0.2 to 0.4 s to a command."""
+        if succeeded:
+            logging.shutdown()
+            os._exit(0)
+
     gc.set_threshold(20_000)  # the default makes importing the libraries a tenth slower
     main()
-    gc.freeze()  # collecting numba's objects one by one would add 0.2 s to the exit
+    succeeded = True

@@ -8,6 +8,7 @@ from typing import Any
 
 from fwfm.bundle.manifest import Metrics
 from fwfm.cli.flags import DATA_HELP, add_data_options, add_json, add_names, add_options
+from fwfm.heap import lasting_objects
 from fwfm_export.training.options import Options
 
 OF_ONE_MODEL = ("model", "linear", "hash_size")  # `compare` sets these itself
@@ -64,8 +65,9 @@ def _keywords(args: argparse.Namespace) -> dict[str, Any]:
 
 def _train(args: argparse.Namespace) -> None:
     keywords = _keywords(args)
-    from fwfm_export.processes import launched_rank
-    from fwfm_export.training.run import train
+    with lasting_objects():
+        from fwfm_export.processes import launched_rank
+        from fwfm_export.training.run import train
 
     trained = train(**keywords)
     if launched_rank() > 0:
@@ -86,7 +88,8 @@ def _train(args: argparse.Namespace) -> None:
 
 def _update(args: argparse.Namespace) -> None:
     keywords = _keywords(args)
-    from fwfm_export.updating.run import update
+    with lasting_objects():
+        from fwfm_export.updating.run import update
 
     updated = update(**keywords)
     if updated is None:
