@@ -154,17 +154,21 @@ def quality(args: argparse.Namespace) -> str:
 
 
 def processes(args: argparse.Namespace) -> str:
+    """The median run of each, from runs in turn: the gap is small beside a shared machine's swings."""
+    rounds = [{count: under_torchrun(count, args.rows) for count in (1, 2)} for _ in range(3)]
+    medians = {str(count): sorted(runs[count] for runs in rounds)[1] for count in rounds[0]}
+    return timings("processes under torchrun", medians)
+
+
+def under_torchrun(count: int, rows: int) -> Run:
     """Each process has one core."""
-    cores = sorted(os.sched_getaffinity(0))
-    lines = []
-    for count in (1, 2):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        program = ["taskset", "--cpu-list", ",".join(map(str, cores[:count]))]
-        program += [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}"]
-        program += ["--master-addr=127.0.0.1", f"--master-port={port}", *FWFM[1:]]
-        lines.append([str(count), *trained(program, [*generated_log(args.rows), "--workers=1"]).cells()])
-    return table(["processes under torchrun", *HEADER], lines)
+    cores = sorted(os.sched_getaffinity(0))[:count]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    program = ["taskset", "--cpu-list", ",".join(map(str, cores))]
+    program += [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}"]
+    program += ["--master-addr=127.0.0.1", f"--master-port={port}", *FWFM[1:]]
+    return trained(program, [*generated_log(rows), "--workers=1"])
 
 
 def scale(args: argparse.Namespace) -> str:
