@@ -57,7 +57,8 @@ def _of_all_shares(own: FeatureCounts, min_count: int, most_rare: int) -> Settle
     The counts of the other features stay this share's. None can be spelt afterwards.
     """
     likely = is_frequent(own, math.floor(min_count / processes.count()))
-    keys = np.unique(np.concatenate(processes.from_each(own.keys[likely])))
+    # Asked for counts too, numpy sorts. Else it hashes, which is 30 times slower for fingerprints.
+    keys, _ = np.unique(np.concatenate(processes.from_each(own.keys[likely])), return_counts=True)
     _, shared, places = np.intersect1d(keys, own.keys, assume_unique=True, return_indices=True)
     counts = np.zeros(len(keys))
     counts[shared] = own.counts[places]
